@@ -1,0 +1,71 @@
+"""The protocol's errors, and the one table of their codes on every binding."""
+
+from typing import ClassVar
+
+DOMAIN = "a2a-protocol.org"
+
+
+class A2AError(Exception):
+    """An error that a caller may see. Its text is sent as it is, so it must hold no secrets."""
+
+    reason: ClassVar[str] = "INTERNAL_ERROR"
+    jsonrpc_code: ClassVar[int] = -32603
+    grpc_status: ClassVar[str] = "INTERNAL"
+    http_status: ClassVar[int] = 500
+
+    def __init__(
+        self, message: str, *, field: str = "", retry_after: float | None = None, challenges: tuple[str, ...] = ()
+    ) -> None:
+        super().__init__(message)
+        self.message = message
+        self.field = field  # the JSON path of the offending field, such as message.parts[0].data
+        self.retry_after = retry_after  # seconds
+        self.challenges = challenges  # WWW-Authenticate values
+
+    def __init_subclass__(cls, codes: tuple[str, int, str, int] | None = None) -> None:
+        if codes:
+            cls.reason, cls.jsonrpc_code, cls.grpc_status, cls.http_status = codes
+            BY_REASON[cls.reason] = cls
+
+    def __str__(self) -> str:
+        return f"{self.field}: {self.message}" if self.field else self.message
+
+    def inside(self, parent: str) -> "A2AError":
+        """Extends the field path outwards, so that paths cost nothing until there is an error."""
+        separator = "." if self.field and not self.field.startswith("[") else ""
+        self.field = f"{parent}{separator}{self.field}"
+        return self
+
+
+BY_REASON: dict[str, type[A2AError]] = {}
+
+
+# fmt: off
+class TaskNotFound(A2AError, codes=("TASK_NOT_FOUND", -32001, "NOT_FOUND", 404)): ...
+class TaskNotCancelable(A2AError, codes=("TASK_NOT_CANCELABLE", -32002, "FAILED_PRECONDITION", 400)): ...
+class PushNotSupported(A2AError, codes=("PUSH_NOTIFICATION_NOT_SUPPORTED", -32003, "FAILED_PRECONDITION", 400)): ...
+class UnsupportedOperation(A2AError, codes=("UNSUPPORTED_OPERATION", -32004, "FAILED_PRECONDITION", 400)): ...
+class ContentTypeNotSupported(A2AError, codes=("CONTENT_TYPE_NOT_SUPPORTED", -32005, "INVALID_ARGUMENT", 400)): ...
+class InvalidAgentResponse(A2AError, codes=("INVALID_AGENT_RESPONSE", -32006, "INTERNAL", 500)): ...
+class NoExtendedCard(A2AError, codes=("EXTENDED_AGENT_CARD_NOT_CONFIGURED", -32007, "FAILED_PRECONDITION", 400)): ...
+class ExtensionRequired(A2AError, codes=("EXTENSION_SUPPORT_REQUIRED", -32008, "FAILED_PRECONDITION", 400)): ...
+class VersionNotSupported(A2AError, codes=("VERSION_NOT_SUPPORTED", -32009, "FAILED_PRECONDITION", 400)): ...
+
+class ParseError(A2AError, codes=("PARSE_ERROR", -32700, "INVALID_ARGUMENT", 400)): ...
+class InvalidRequest(A2AError, codes=("INVALID_REQUEST", -32600, "INVALID_ARGUMENT", 400)): ...
+class MethodNotFound(A2AError, codes=("METHOD_NOT_FOUND", -32601, "UNIMPLEMENTED", 404)): ...
+class InvalidParams(A2AError, codes=("INVALID_PARAMS", -32602, "INVALID_ARGUMENT", 400)): ...
+class InternalError(A2AError, codes=("INTERNAL_ERROR", -32603, "INTERNAL", 500)): ...
+
+# The specification gives these no JSON-RPC code. They share JSON-RPC's general server error,
+# and the reason and the HTTP status tell them apart.
+class Unauthenticated(A2AError, codes=("UNAUTHENTICATED", -32000, "UNAUTHENTICATED", 401)): ...
+class PermissionDenied(A2AError, codes=("PERMISSION_DENIED", -32000, "PERMISSION_DENIED", 403)): ...
+class TooLarge(A2AError, codes=("TOO_LARGE", -32000, "RESOURCE_EXHAUSTED", 413)): ...
+class Overloaded(A2AError, codes=("RESOURCE_EXHAUSTED", -32000, "RESOURCE_EXHAUSTED", 429)): ...
+class Unavailable(A2AError, codes=("UNAVAILABLE", -32000, "UNAVAILABLE", 503)): ...
+# fmt: on
+
+
+class ConfigurationError(Exception):
+    """The server or an agent is set up wrongly. The text says how to fix it."""

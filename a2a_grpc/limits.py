@@ -1,0 +1,60 @@
+"""Every bound in one place."""
+
+from dataclasses import dataclass, fields
+
+from a2a_grpc.errors import ConfigurationError
+
+KIB = 1024
+MIB = 1024 * KIB
+DAY = 24 * 60 * 60.0
+
+# Protobuf parsers stop at 100 levels. A JSON object takes three, and the envelope takes the rest.
+MAX_NESTING = 30
+MAX_ID_LENGTH = 256
+DEFAULT_PAGE_SIZE = 50
+MAX_PAGE_SIZE = 100
+# A page of tasks ends early once it holds this much.
+PAGE_BYTES = 3 * MIB
+
+# Output that an agent may produce before it has to wait for a commit.
+RUN_AHEAD_BYTES = 256 * KIB
+# Events that one stream holds in memory, and reads from the store at a time once it lags.
+READER_BYTES = 256 * KIB
+# What an event counts for in those two, beyond its content.
+EVENT_BYTES = 128
+# A commit takes no more writes once it has this much.
+COMMIT_BYTES = 8 * MIB
+# A running task is snapshotted when the log since the last snapshot outgrows both that snapshot and this.
+SNAPSHOT_TAIL_BYTES = 64 * KIB
+# Seconds that an agent which never awaits may keep its output, and the loop, to itself.
+TURN_SECONDS = 0.002
+# Handlers that are plain functions share this many threads.
+HANDLER_THREADS = 64
+# The memory store drops its oldest tasks to stay under this.
+MEMORY_STORE_BYTES = 256 * MIB
+
+# Seconds between comments on a silent SSE stream, and for which a card may be cached.
+KEEP_ALIVE_SECONDS = 15.0
+CARD_MAX_AGE = 300
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    """The bounds that an operator can set. Sizes are in bytes and times in seconds."""
+
+    request_bytes: int = 16 * MIB
+    task_bytes: int = 64 * MIB
+    runs: int = 10_000
+    streams: int = 50_000
+    keep_finished: float = 7 * DAY
+    keep_waiting: float = 30 * DAY
+    # How long after a process's last heartbeat its tasks count as orphaned.
+    lease: float = 15.0
+    # How long runs may go on after a request to shut down.
+    grace: float = 20.0
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if not (value >= 0 if field.name == "grace" else value > 0):
+                raise ConfigurationError(f"the limit {field.name} must be above zero, not {value}")

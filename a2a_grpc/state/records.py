@@ -1,0 +1,144 @@
+"""What a task's log holds. Each record takes one sequence number, except Text: one for each chunk."""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from google.protobuf.struct_pb2 import Struct
+
+from a2a_grpc import types as pb
+from a2a_grpc._pb import log_pb2
+
+
+@dataclass(slots=True)
+class Said:
+    """The caller's message. It enters the history, and no stream shows it."""
+
+    message: pb.Message
+
+
+@dataclass(slots=True)
+class Status:
+    state: pb.TaskState
+    time: int
+    message: pb.Message | None = None
+    ends_run: bool = False
+    metadata: Struct | None = None
+
+    def write(self, status: pb.TaskStatus) -> None:
+        status.state = self.state
+        timestamp = status.timestamp
+        timestamp.seconds = self.time // 1_000_000
+        timestamp.nanos = self.time % 1_000_000 * 1000
+        if self.message is not None:
+            status.message.CopyFrom(self.message)
+
+    def event(self, task_id: str, context_id: str) -> pb.StreamResponse:
+        event = pb.StreamResponse()
+        update = event.status_update
+        update.task_id, update.context_id = task_id, context_id
+        self.write(update.status)
+        if self.metadata is not None:
+            update.metadata.CopyFrom(self.metadata)
+        return event
+
+
+@dataclass(slots=True)
+class Output:
+    """Any change to an artifact."""
+
+    update: pb.TaskArtifactUpdateEvent
+
+    def event(self, task_id: str, context_id: str) -> pb.StreamResponse:
+        event = pb.StreamResponse()
+        update = event.artifact_update
+        update.CopyFrom(self.update)
+        update.task_id, update.context_id = task_id, context_id
+        return event
+
+
+@dataclass(slots=True)
+class Text:
+    """Consecutive plain-text chunks of one artifact: the common Output, without an envelope for each."""
+
+    artifact_id: str
+    chunks: list[str]
+    opens: bool = False  # the first chunk starts the artifact
+    closes: bool = False  # the last chunk ends it
+
+
+@dataclass(slots=True)
+class Checkpoint:
+    """What the task's next run starts from. No caller ever sees it."""
+
+    data: bytes
+
+
+Record: TypeAlias = Said | Status | Output | Text | Checkpoint
+
+
+def text_event(
+    task_id: str, context_id: str, artifact_id: str, text: str, first: bool, last: bool
+) -> pb.StreamResponse:
+    event = pb.StreamResponse()
+    update = event.artifact_update
+    update.task_id, update.context_id, update.append, update.last_chunk = task_id, context_id, not first, last
+    artifact = update.artifact
+    artifact.artifact_id = artifact_id
+    artifact.parts.add().text = text
+    return event
+
+
+def is_plain_text(part: pb.Part) -> bool:
+    return len(part.ListFields()) == 1 and part.HasField("text")
+
+
+def count(records: list[Record]) -> int:
+    total = 0
+    for record in records:
+        total += len(record.chunks) if type(record) is Text else 1
+    return total
+
+
+def encode(records: list[Record]) -> bytes:
+    entry = log_pb2.Entry()
+    add = entry.records.add
+    for record in records:
+        if isinstance(record, Text):
+            text = add().text
+            text.artifact_id, text.opens, text.closes = record.artifact_id, record.opens, record.closes
+            text.chunks.extend(record.chunks)
+        elif isinstance(record, Status):
+            status = add().status
+            status.state, status.time, status.ends_run = record.state, record.time, record.ends_run
+            if record.message is not None:
+                status.message.CopyFrom(record.message)
+            if record.metadata is not None:
+                status.metadata.CopyFrom(record.metadata)
+        elif isinstance(record, Output):
+            add().output.CopyFrom(record.update)
+        elif isinstance(record, Said):
+            add().said.CopyFrom(record.message)
+        else:
+            add().checkpoint = record.data
+    return entry.SerializeToString()
+
+
+def decode(entry: bytes) -> list[Record]:
+    return [_decode(record) for record in log_pb2.Entry.FromString(entry).records]
+
+
+def _decode(record: log_pb2.Record) -> Record:
+    match record.WhichOneof("kind"):
+        case "text":
+            text = record.text
+            return Text(text.artifact_id, text.chunks[:], text.opens, text.closes)
+        case "status":
+            status = record.status
+            message = status.message if status.HasField("message") else None
+            metadata = status.metadata if status.HasField("metadata") else None
+            return Status(status.state, status.time, message, status.ends_run, metadata)
+        case "output":
+            return Output(record.output)
+        case "said":
+            return Said(record.said)
+    return Checkpoint(record.checkpoint)

@@ -1,0 +1,1 @@
+"""Encodings, shared by the servers, the clients, push and signing."""
