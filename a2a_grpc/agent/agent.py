@@ -1,0 +1,82 @@
+"""An agent: its description, from which the card is derived, and its code."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, TypeVar
+
+from a2a_grpc.agent.functions import as_async
+from a2a_grpc.errors import ConfigurationError
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def slug(name: str) -> str:
+    return re.sub(r"[^\w]+", "-", name.lower()).strip("-")
+
+
+@dataclass(frozen=True)
+class Skill:
+    name: str
+    description: str
+    _: KW_ONLY
+    id: str = ""
+    tags: Sequence[str] = ()
+    examples: Sequence[str] = ()
+    input_modes: Sequence[str] = ()
+    output_modes: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Extension:
+    uri: str
+    description: str = ""
+    _: KW_ONLY
+    required: bool = False
+    params: Mapping[str, Any] | None = None
+
+
+@dataclass(eq=False)
+class Agent:
+    name: str
+    description: str
+    _: KW_ONLY
+    # Tasks are stored under it. It is made from the name, so set it before renaming an agent.
+    id: str = ""
+    version: str = "1.0.0"
+    skills: Sequence[Skill] = ()
+    # Media types, such as "image/*". Once named, parts of other types are refused.
+    input_modes: Sequence[str] = ()
+    output_modes: Sequence[str] = ()
+    extensions: Sequence[Extension] = ()
+    provider: tuple[str, str] | None = None  # organization and URL
+    documentation_url: str | None = None
+    icon_url: str | None = None
+    # How many times a run whose process died is started again from its last checkpoint.
+    retries: int = 0
+
+    run: Callable[[Any], Any] | None = field(default=None, init=False, repr=False)
+    reply_hook: Callable[[Any], Any] | None = field(default=None, init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        self.id = self.id or slug(self.name)
+        if not re.fullmatch(r"\w[\w.-]*", self.id):
+            raise ConfigurationError(f"agent {self.name!r} needs an id of letters, digits, dots and dashes")
+        for name in ("input_modes", "output_modes"):
+            if isinstance(getattr(self, name), str):
+                raise ConfigurationError(f"{name} takes a list of media types, not one string")
+
+    def handler(self, function: F) -> F:
+        """Registers the function that does a task's work. It takes a Context."""
+        if self.run is not None:
+            raise ConfigurationError(f"agent {self.name!r} already has a handler")
+        self.run = as_async(function)
+        return function
+
+    def reply(self, function: F) -> F:
+        """Registers a hook that sees each Request that would start a task.
+
+        What it returns is sent as a direct Message, and no task is made. None leaves the request to the handler.
+        """
+        self.reply_hook = as_async(function)
+        return function

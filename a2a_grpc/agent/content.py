@@ -1,0 +1,133 @@
+"""The things that an agent can produce, and their conversion to parts."""
+
+import mimetypes
+from collections.abc import Iterable, Mapping
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from google.protobuf.struct_pb2 import Struct
+
+from a2a_grpc import types as pb
+from a2a_grpc.errors import InvalidParams
+from a2a_grpc.ids import new_id
+from a2a_grpc.validate import check_message
+from a2a_grpc.values import NOT_UNICODE, read_value, write_struct, write_value
+
+
+@dataclass(frozen=True, slots=True)
+class File:
+    """A file, given by its bytes or by a URL. The server never fetches the URL."""
+
+    content: bytes | None = None
+    _: KW_ONLY
+    url: str = ""
+    name: str = ""
+    media_type: str = ""
+
+    def __post_init__(self) -> None:
+        if (self.content is None) == (not self.url):
+            raise ValueError("a File takes either its content or a url")
+
+    @classmethod
+    def read(cls, path: str | Path, media_type: str = "") -> Self:
+        path = Path(path)
+        return cls(path.read_bytes(), name=path.name, media_type=media_type or mimetypes.guess_type(path)[0] or "")
+
+
+class Artifact:
+    """A named result. With `last=False` it stays open, and the next one of that name adds to it."""
+
+    __slots__ = ("content", "description", "extensions", "last", "metadata", "name")
+
+    def __init__(
+        self,
+        *content: object,
+        name: str = "",
+        description: str = "",
+        metadata: Mapping[str, Any] | None = None,
+        extensions: Iterable[str] = (),
+        last: bool = True,
+    ) -> None:
+        self.content, self.name, self.description = content, name, description
+        self.metadata, self.extensions, self.last = metadata, extensions, last
+
+
+class Progress:
+    """A note on how the work is going. It is the task's status message until the next one."""
+
+    __slots__ = ("content", "metadata")
+
+    def __init__(self, *content: object, metadata: Mapping[str, Any] | None = None) -> None:
+        self.content, self.metadata = content, metadata
+
+
+def to_part(content: object) -> pb.Part:
+    """A string is text, bytes or a File is a file, and anything else is JSON data."""
+    if isinstance(content, pb.Part):
+        return content
+    if isinstance(content, str):
+        try:
+            return pb.Part(text=content)
+        except ValueError:
+            raise InvalidParams(NOT_UNICODE, field="text") from None
+    if isinstance(content, (bytes, bytearray, memoryview)):
+        return pb.Part(raw=bytes(content), media_type="application/octet-stream")
+    if isinstance(content, File):
+        return pb.Part(
+            raw=content.content, url=content.url or None, filename=content.name, media_type=content.media_type
+        )
+    part = pb.Part()
+    try:
+        write_value(part.data, content)
+    except InvalidParams as error:
+        raise error.inside("data") from None
+    return part
+
+
+def to_metadata(metadata: Mapping[str, Any] | None) -> Struct | None:
+    if not metadata:
+        return None
+    struct = Struct()
+    try:
+        write_struct(struct, metadata)
+    except InvalidParams as error:
+        raise error.inside("metadata") from None
+    return struct
+
+
+def to_message(
+    content: tuple[object, ...],
+    task_id: str,
+    context_id: str,
+    metadata: Mapping[str, Any] | None = None,
+    role: pb.Role = pb.ROLE_AGENT,
+) -> pb.Message:
+    """A checked message of this content, which may also be one ready-made Message."""
+    message = pb.Message()
+    if len(content) == 1 and isinstance(content[0], pb.Message):
+        message.CopyFrom(content[0])
+    else:
+        message.parts.extend([to_part(item) for item in content])
+    if struct := to_metadata(metadata):
+        message.metadata.MergeFrom(struct)
+    message.message_id = message.message_id or new_id()
+    message.task_id, message.context_id, message.role = task_id, context_id, role
+    check_message(message)
+    return message
+
+
+def text_of(parts: Iterable[pb.Part]) -> str:
+    return "\n".join([part.text for part in parts if part.HasField("text")])
+
+
+def data_of(parts: Iterable[pb.Part]) -> list[Any]:
+    return [read_value(part.data) for part in parts if part.HasField("data")]
+
+
+def files_of(parts: Iterable[pb.Part]) -> list[File]:
+    return [
+        File(None if part.url else part.raw, url=part.url, name=part.filename, media_type=part.media_type)
+        for part in parts
+        if part.url or part.HasField("raw")
+    ]

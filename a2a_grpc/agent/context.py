@@ -1,0 +1,144 @@
+"""A handler's view of its request and its task."""
+
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from typing import Any, Protocol
+
+from a2a_grpc import types as pb
+from a2a_grpc.agent.content import File, Progress, data_of, files_of, text_of
+from a2a_grpc.call import Call, Principal
+from a2a_grpc.state.machine import AUTH_REQUIRED, WORKING
+from a2a_grpc.values import read_struct
+
+
+class Request:
+    """A message and who sent it. The reply hook gets this much; a handler gets a Context."""
+
+    __slots__ = ("call", "request")
+
+    def __init__(self, request: pb.SendMessageRequest, call: Call) -> None:
+        self.request = request
+        self.call = call
+
+    @property
+    def message(self) -> pb.Message:
+        return self.request.message
+
+    @property
+    def text(self) -> str:
+        """The message's text parts, one to a line."""
+        return text_of(self.request.message.parts[:])
+
+    @property
+    def data(self) -> Any:
+        """The message's first data part, or None."""
+        return next(iter(data_of(self.message.parts)), None)
+
+    @property
+    def files(self) -> list[File]:
+        return files_of(self.message.parts)
+
+    @property
+    def context_id(self) -> str:
+        return self.message.context_id
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """The request's metadata, overlaid with the message's."""
+        return read_struct(self.request.metadata) | read_struct(self.message.metadata)
+
+    @property
+    def accepted_output_modes(self) -> list[str]:
+        return self.request.configuration.accepted_output_modes[:]
+
+    @property
+    def extensions(self) -> tuple[str, ...]:
+        """URIs of the agent's extensions that this caller asked for."""
+        return self.call.extensions
+
+    @property
+    def principal(self) -> Principal | None:
+        return self.call.principal
+
+    @property
+    def tenant(self) -> str:
+        return self.call.tenant
+
+    @property
+    def headers(self) -> Mapping[str, str]:
+        """HTTP headers or gRPC metadata, by lower-case name. They are never stored, so a retry has none."""
+        return self.call.headers
+
+
+class RunControl(Protocol):
+    """What a Context needs from the engine."""
+
+    attempt: int
+    stop_reason: str
+
+    def history(self) -> list[pb.Message]: ...
+    async def emit(self, item: object) -> None: ...
+    async def set_state(self, state: pb.TaskState, content: tuple[object, ...]) -> None: ...
+    async def flush(self) -> None: ...
+    async def checkpoint(self) -> None: ...
+    async def earlier_tasks(self, limit: int) -> list[pb.Task]: ...
+
+
+class Context(Request):
+    __slots__ = ("_run", "answer", "state")
+
+    def __init__(
+        self, request: pb.SendMessageRequest, call: Call, run: RunControl, state: dict[str, Any], answer: Any
+    ) -> None:
+        self.request, self.call, self._run = request, call, run
+        self.state = state  # JSON, private to the agent, saved when the task parks and at each checkpoint
+        self.answer = answer  # the reply to the last question, checked against its schema; None in the first run
+
+    @property
+    def task_id(self) -> str:
+        return self.message.task_id
+
+    @property
+    def history(self) -> list[pb.Message]:
+        """The task's messages and questions, oldest first, ending with this run's message."""
+        return self._run.history()
+
+    @property
+    def attempt(self) -> int:
+        """0, or how many times this run has been started again after losing its process."""
+        return self._run.attempt
+
+    @property
+    def stop_reason(self) -> str:
+        """Why CancelledError was raised: "canceled", "shutdown" or "replaced". Empty until then."""
+        return self._run.stop_reason
+
+    async def emit(self, item: object) -> None:
+        """Does what `yield item` does, from any coroutine."""
+        await self._run.emit(item)
+
+    async def progress(self, *content: object) -> None:
+        await self._run.emit(Progress(*content))
+
+    async def flush(self) -> None:
+        """Returns once the task and all its output so far are stored. Call it before a side effect."""
+        await self._run.flush()
+
+    async def checkpoint(self) -> None:
+        """Flushes, and saves `state`. A retry starts from the latest checkpoint."""
+        await self._run.checkpoint()
+
+    async def earlier_tasks(self, limit: int = 20) -> list[pb.Task]:
+        """The latest other tasks of this context, oldest first."""
+        return await self._run.earlier_tasks(limit)
+
+    @asynccontextmanager
+    async def auth_required(self, *content: object) -> AsyncIterator[None]:
+        """Shows AUTH_REQUIRED while the block waits for a credential that comes some other way. Streams stay open."""
+        await self._run.set_state(AUTH_REQUIRED, content)
+        await self._run.flush()
+        try:
+            yield
+        finally:
+            if not self.stop_reason:
+                await self._run.set_state(WORKING, ())

@@ -1,0 +1,46 @@
+"""Gives the functions that authors write, async or not, one async shape."""
+
+import asyncio
+import contextvars
+import inspect
+from collections.abc import AsyncGenerator, Callable, Generator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+from a2a_grpc.limits import HANDLER_THREADS
+
+# Not the loop's default pool, where slow handlers would hold up name lookups.
+_threads = ThreadPoolExecutor(HANDLER_THREADS, thread_name_prefix="a2a-handler")
+_unfinished: set[Future[Any]] = set()
+_END = object()
+
+
+def _in_thread(function: Callable[..., Any], *arguments: Any) -> asyncio.Future[Any]:
+    work = _threads.submit(contextvars.copy_context().run, function, *arguments)
+    _unfinished.add(work)
+    work.add_done_callback(_unfinished.discard)
+    return asyncio.wrap_future(work)
+
+
+def threads_are_busy() -> bool:
+    return bool(_unfinished)
+
+
+def as_async(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """A function whose call gives either an async generator or something to await."""
+    for candidate in (function, type(function).__call__):
+        if inspect.iscoroutinefunction(candidate) or inspect.isasyncgenfunction(candidate):
+            return function
+
+    async def call(argument: Any) -> Any:
+        result = await _in_thread(function, argument)
+        if inspect.isgenerator(result):
+            return _iterate(result)
+        return await result if inspect.isawaitable(result) else result  # a lambda or decorator around async code
+
+    return call
+
+
+async def _iterate(generator: Generator[Any, Any, Any]) -> AsyncGenerator[Any, None]:
+    while (item := await _in_thread(next, generator, _END)) is not _END:
+        yield item

@@ -1,0 +1,65 @@
+"""The ways in which a handler can end its run. Raise one; the caller sees its content."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from a2a_grpc import types as pb
+from a2a_grpc.agent.schemas import ANSWER_SCHEMA, compile_schema
+from a2a_grpc.state import machine
+
+
+class Outcome(Exception):
+    state: ClassVar[pb.TaskState]
+
+    def __init__(self, *content: object, data: object = None, metadata: Mapping[str, Any] | None = None) -> None:
+        super().__init__(*content)
+        self.content = content if data is None else (*content, data)
+        self.metadata = metadata
+
+
+class InputRequired(Outcome):
+    """Parks the task with a question. An answer that breaks the JSON `schema` is refused before the agent runs."""
+
+    state = machine.INPUT_REQUIRED
+
+    def __init__(
+        self,
+        *content: object,
+        data: object = None,
+        schema: Mapping[str, Any] | None = None,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> None:
+        if schema is not None:
+            compile_schema(schema)  # a broken schema fails here, in the author's code, and not at the answer
+            metadata = {**(metadata or {}), ANSWER_SCHEMA: schema}
+        super().__init__(*content, data=data, metadata=metadata)
+
+
+class AuthRequired(Outcome):
+    """Parks the task until the caller has seen to an authorization and sends another message."""
+
+    state = machine.AUTH_REQUIRED
+
+
+class Completed(Outcome):
+    """Like returning, with a closing message."""
+
+    state = machine.COMPLETED
+
+
+class Rejected(Outcome):
+    """The agent will not do this."""
+
+    state = machine.REJECTED
+
+
+class Failed(Outcome):
+    """The agent could not do this."""
+
+    state = machine.FAILED
+
+
+class Canceled(Outcome):
+    """The agent itself calls the task off."""
+
+    state = machine.CANCELED

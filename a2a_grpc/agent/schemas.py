@@ -1,0 +1,74 @@
+"""JSON Schema checks on what callers send."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+import orjson
+from google.protobuf.struct_pb2 import Value
+
+from a2a_grpc import types as pb
+from a2a_grpc.agent.content import data_of, text_of
+from a2a_grpc.errors import A2AError, InvalidParams
+from a2a_grpc.values import read_value, shown_key, write_value
+from a2a_grpc.wire.protojson import loads
+
+if TYPE_CHECKING:
+    from jsonschema.protocols import Validator
+
+# The key, in a question's metadata, of the schema for its answer.
+ANSWER_SCHEMA = "answerSchema"
+
+
+def compile_schema(schema: Mapping[str, Any]) -> "Validator":
+    return _compile(orjson.dumps(schema, default=dict))
+
+
+@lru_cache(maxsize=256)
+def _compile(document: bytes) -> "Validator":
+    # Imported late: it is slow to load, and most agents have no schema.
+    from jsonschema.validators import Draft202012Validator, validator_for
+    from referencing import Registry
+
+    schema = orjson.loads(document)
+    kind = validator_for(schema, Draft202012Validator)
+    kind.check_schema(schema)
+    return kind(schema, registry=Registry())  # an empty registry fetches no $ref
+
+
+def check_against(validator: "Validator", value: Any) -> None:
+    for error in validator.iter_errors(value):
+        complaint = error.message if len(error.message) <= 200 else f"...{error.message[-200:]}"
+        failure = InvalidParams(f"breaks the schema: {complaint}")
+        for step in reversed(error.absolute_path):
+            failure.inside(f"[{step}]" if isinstance(step, int) else shown_key(step))
+        raise failure
+
+
+def read_answer(question: pb.Message | None, answer: pb.Message) -> Any:
+    """The answer's data part, or else its text. Under a schema, text is tried as JSON first and then as it is."""
+    parts = answer.parts[:]
+    readings = data_of(parts)[:1]
+    kind = "data" if readings else "text"
+    schema = (
+        read_value(question.metadata.fields[ANSWER_SCHEMA]) if question and ANSWER_SCHEMA in question.metadata else None
+    )
+    if not isinstance(schema, dict):
+        return readings[0] if readings else text_of(parts)
+    if not readings:
+        text = text_of(parts)
+        with suppress(A2AError):
+            write_value(parsed := Value(), loads(text.encode()))
+            readings.append(read_value(parsed))
+        readings.append(text)
+    failures = []
+    for reading in readings:
+        try:
+            check_against(compile_schema(schema), reading)
+        except InvalidParams as failure:
+            failures.append(failure)
+        else:
+            return reading
+    index = next((index for index, part in enumerate(parts) if part.WhichOneof("content") == kind), 0)
+    raise failures[0].inside(f"message.parts[{index}].{kind}")

@@ -1,0 +1,45 @@
+"""Derives an agent's card from its description."""
+
+from collections.abc import Iterable
+
+from a2a_grpc import types as pb
+from a2a_grpc.agent.agent import Agent, Skill, slug
+from a2a_grpc.agent.content import to_metadata
+
+_USUAL_MODES = ("text/plain", "application/json")
+
+
+def build_card(agent: Agent, interfaces: Iterable[pb.AgentInterface]) -> pb.AgentCard:
+    extensions = [
+        pb.AgentExtension(
+            uri=each.uri, description=each.description, required=each.required, params=to_metadata(each.params)
+        )
+        for each in agent.extensions
+    ]
+    return pb.AgentCard(
+        name=agent.name,
+        description=agent.description,
+        version=agent.version,
+        supported_interfaces=interfaces,
+        provider=agent.provider and pb.AgentProvider(organization=agent.provider[0], url=agent.provider[1]),
+        documentation_url=agent.documentation_url,
+        icon_url=agent.icon_url,
+        capabilities=pb.AgentCapabilities(streaming=True, push_notifications=False, extensions=extensions),
+        default_input_modes=agent.input_modes or _USUAL_MODES,
+        default_output_modes=agent.output_modes or _USUAL_MODES,
+        # The protocol wants at least one skill, and at least one tag on each.
+        skills=map(_skill, agent.skills or [Skill(agent.name, agent.description, id=agent.id)]),
+    )
+
+
+def _skill(skill: Skill) -> pb.AgentSkill:
+    skill_id = skill.id or slug(skill.name)
+    return pb.AgentSkill(
+        id=skill_id,
+        name=skill.name,
+        description=skill.description,
+        tags=skill.tags or [skill_id],
+        examples=skill.examples,
+        input_modes=skill.input_modes,
+        output_modes=skill.output_modes,
+    )

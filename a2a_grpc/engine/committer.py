@@ -1,0 +1,119 @@
+"""Group commit with no timer: commit at once when idle, and gather what arrives meanwhile into the next batch."""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import Callable
+from typing import Protocol
+
+from a2a_grpc.errors import Unavailable
+from a2a_grpc.limits import COMMIT_BYTES
+from a2a_grpc.state.records import Record
+from a2a_grpc.store.base import Store, Write
+
+log = logging.getLogger("a2a_grpc")
+
+_FIRST_RETRY, _LONGEST_RETRY = 0.05, 1.0
+# Callers wait through this many failed tries, which covers a dropped connection.
+_PATIENCE = 4
+
+
+def store_unavailable() -> Unavailable:
+    return Unavailable("the task store is not available", retry_after=1)
+
+
+class Writer(Protocol):
+    def take(self) -> tuple[Write, list[Record]]:
+        """Hands over everything that it has at this moment."""
+        ...
+
+    def settle(self, write: Write, stored: bool) -> None: ...
+
+    def stall(self) -> None:
+        """The store is down. The write will be tried until it is up, but nobody should be kept waiting."""
+
+
+class _OneWrite:
+    def __init__(self, write: Write, records: list[Record]) -> None:
+        self._taken = write, records
+        self.result = asyncio.Future[bool]()
+
+    def take(self) -> tuple[Write, list[Record]]:
+        return self._taken
+
+    def settle(self, write: Write, stored: bool) -> None:
+        if not self.result.done():
+            self.result.set_result(stored)
+
+    def stall(self) -> None:
+        if not self.result.done():
+            self.result.set_exception(store_unavailable())
+
+
+class Committer:
+    def __init__(self, store: Store, owner: str, on_commit: Callable[[Write, list[Record]], None]) -> None:
+        self.owner = owner  # this process, as the store knows it
+        self.healthy = True
+        self._store = store
+        self._on_commit = on_commit
+        self._queue: deque[Writer] = deque()
+        self._wakeup: asyncio.Future[None] | None = None
+
+    def schedule(self, writer: Writer) -> None:
+        self._queue.append(writer)
+        if (wakeup := self._wakeup) is not None:
+            self._wakeup = None
+            if not wakeup.cancelled():
+                wakeup.set_result(None)
+
+    async def submit(self, write: Write, records: list[Record]) -> bool:
+        if not self.healthy:
+            raise store_unavailable()
+        writer = _OneWrite(write, records)
+        self.schedule(writer)
+        return await writer.result
+
+    async def work(self) -> None:
+        loop, queue = asyncio.get_running_loop(), self._queue
+        while True:
+            if not queue:
+                self._wakeup = loop.create_future()
+                await self._wakeup
+            await self._commit_some()
+
+    async def _commit_some(self) -> None:
+        queue, writers, writes, records, weight = self._queue, [], [], [], 0
+        while queue and weight < COMMIT_BYTES:
+            writer = queue.popleft()
+            write, its_records = writer.take()
+            writers.append(writer)
+            writes.append(write)
+            records.append(its_records)
+            weight += write.weight
+        try:
+            results = await self._store.commit(writes)
+        except Exception as error:
+            results = await self._persist(writers, writes, error)
+        for writer, write, its_records, stored in zip(writers, writes, records, results, strict=True):
+            writer.settle(write, stored)
+            if stored:
+                self._on_commit(write, its_records)
+
+    async def _persist(self, writers: list[Writer], writes: list[Write], error: Exception) -> list[bool]:
+        log.error("A commit failed, and will be tried until it succeeds: %r", error)
+        for write in writes:
+            write.retried = True
+        failures = 0
+        while True:
+            await asyncio.sleep(min(_FIRST_RETRY * 2 ** min(failures, 10), _LONGEST_RETRY))
+            try:
+                results = await self._store.commit(writes)
+            except Exception:
+                if (failures := failures + 1) >= _PATIENCE:
+                    self.healthy = False
+                    for writer in (*writers, *self._queue):
+                        writer.stall()
+            else:
+                log.warning("The store takes commits again")
+                self.healthy = True
+                return results

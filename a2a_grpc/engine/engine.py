@@ -1,0 +1,239 @@
+"""Starts, answers, follows and cancels tasks."""
+
+import asyncio
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from a2a_grpc import types as pb
+from a2a_grpc.agent.agent import Agent
+from a2a_grpc.agent.content import to_message
+from a2a_grpc.agent.schemas import read_answer
+from a2a_grpc.call import Call
+from a2a_grpc.engine.committer import Committer, store_unavailable
+from a2a_grpc.engine.reading import current, fill, find
+from a2a_grpc.engine.run import Run
+from a2a_grpc.engine.streams import Feeds, TaskStream
+from a2a_grpc.errors import (
+    InvalidParams,
+    Overloaded,
+    TaskNotCancelable,
+    TooLarge,
+    Unavailable,
+    UnsupportedOperation,
+)
+from a2a_grpc.ids import new_id, now
+from a2a_grpc.limits import EVENT_BYTES, Limits
+from a2a_grpc.state.fold import Fold, Snapshot
+from a2a_grpc.state.machine import AT_REST, CANCELED, SUBMITTED, TERMINAL, state_name
+from a2a_grpc.state.records import Record, Status, encode
+from a2a_grpc.store.base import Fence, Head, RetryKey, Store, Stored, Webhook, Write
+
+# For stopped handlers to clean up at shutdown, and for their last writes.
+_SETTLE_SECONDS = 3.0
+
+
+class Submission:
+    """A message on its way in."""
+
+    __slots__ = ("agent", "call", "key", "request", "webhook")
+
+    def __init__(self, agent: Agent, request: pb.SendMessageRequest, call: Call) -> None:
+        self.agent, self.request, self.call = agent, request, call
+        self.key: RetryKey | None = None  # the engine fills in the task id of these two
+        self.webhook: Webhook | None = None
+
+
+class Engine:
+    def __init__(self, agents: Mapping[str, Agent], store: Store, limits: Limits) -> None:
+        self.agents, self.store, self.limits = agents, store, limits
+        self.committer = Committer(store, new_id(), self._committed)
+        self.feeds = Feeds(store, limits.streams)
+        self.active: set[Run] = set()
+        self.owned: dict[str, Run] = {}
+        self.accepting = False
+        self.hurried = False  # cuts a drain's grace period short
+
+    async def send(self, submission: Submission, *, wait: bool) -> Snapshot:
+        """The task as soon as it is stored, or with `wait`, when it next comes to rest."""
+        run = await self._prepare(submission)
+        if isinstance(run, Run):
+            journal = run.journal
+            opening = None if wait or journal.head.epoch else journal.fold.snapshot(0)
+            run.start()
+            if snapshot := await journal.reply(result=wait):
+                return opening or snapshot
+            task_id = journal.head.id if journal.accepted else await self._winner(submission)
+        else:
+            task_id = run
+        scope = submission.call.scope
+        return await self._result(scope, task_id) if wait else current(await find(self.store, scope, task_id))
+
+    async def stream(self, submission: Submission, history_length: int | None) -> TaskStream:
+        """The task, and its events until this run ends."""
+        run = await self._prepare(submission)
+        if isinstance(run, Run):
+            journal = run.journal
+            stream = self.feeds.open(journal.head.id, one_run=True)
+            try:
+                opening = None if journal.head.epoch else journal.fold.snapshot(0)
+                run.start()
+                if snapshot := await journal.reply(result=False):
+                    return _opened(stream, opening or snapshot, history_length)
+            except BaseException:
+                stream.close()
+                raise
+            stream.close()
+            run = await self._winner(submission)
+        stream, stored = await self._follow(submission.call.scope, run, one_run=True)
+        return _opened(stream, current(stored), history_length)
+
+    async def subscribe(self, scope: str, task_id: str) -> TaskStream:
+        stream, stored = await self._follow(scope, task_id, one_run=False)
+        if stream.finished:
+            stream.close()
+            raise UnsupportedOperation(f"task {task_id} is {state_name(stored.head.state)}, so it has no more events")
+        return _opened(stream, current(stored), None)
+
+    async def cancel(self, scope: str, task_id: str) -> Snapshot:
+        stored = await find(self.store, scope, task_id)
+        if stored.head.state not in TERMINAL:
+            await self.interrupt(stored.head, Fence.UNFINISHED, CANCELED)
+            stored = await find(self.store, scope, task_id)  # whoever won, the reply is what is stored
+            if stored.head.state == CANCELED:
+                return current(stored)
+        raise TaskNotCancelable(f"task {task_id} is already {state_name(stored.head.state)}")
+
+    async def interrupt(
+        self, head: Head, fence: Fence | tuple[int, int], state: pb.TaskState, reason: str = ""
+    ) -> bool:
+        """Ends a task from outside its run. It adds one record, and writes back nothing that it read."""
+        message = to_message((reason,), head.id, head.context_id) if reason else None
+        status = Status(state, max(now(), head.updated + 1), message, ends_run=True)
+        after = head._replace(state=state, updated=status.time, epoch=head.epoch + 1, seq=head.seq + 1, owner=None)
+        return await self.committer.submit(Write(after, fence, encode([status]), EVENT_BYTES), [status])
+
+    def observe(self, head: Head) -> None:
+        """Takes note of where a task stands in the store, whoever moved it there."""
+        run = self.owned.get(head.id)
+        if run and head.epoch > run.journal.head.epoch:
+            run.stop("canceled" if head.state == CANCELED else "replaced")
+            run.journal.lose()
+        if feed := self.feeds.by_task.get(head.id):
+            feed.advance(head)
+
+    def _committed(self, write: Write, records: list[Record]) -> None:
+        self.feeds.publish(write.head, records, write.weight)
+        if write.head.owner is None:
+            self.observe(write.head)
+
+    def check_capacity(self) -> None:
+        if not self.accepting:
+            raise Unavailable("the server is starting or shutting down", retry_after=1)
+        if not self.committer.healthy:
+            raise store_unavailable()
+        if len(self.active) >= self.limits.runs:
+            raise Overloaded(f"the server is at its limit of {self.limits.runs} running tasks", retry_after=1)
+
+    async def _prepare(self, submission: Submission) -> Run | str:
+        """A run that is ready to start, or the id of the task that an earlier copy of this request went to."""
+        message, scope = submission.request.message, submission.call.scope
+        answer: Any = None
+        try:
+            if message.task_id:
+                stored = await find(self.store, scope, message.task_id)
+                head, fold = stored.head, Fold.restore(stored.snapshot, stored.tail)
+                _check_answerable(head, message)
+                answer = read_answer(fold.status.message, message)
+                message.context_id = head.context_id
+            else:
+                head, fold = _new_task(scope, message)
+            if head.size + (message.ByteSize() if head.epoch else 0) > self.limits.task_bytes:
+                raise TooLarge(f"would take the task past its limit of {self.limits.task_bytes} bytes", field="message")
+            self.check_capacity()
+        except (UnsupportedOperation, InvalidParams, TooLarge, Overloaded):
+            if earlier := await self._repeated(submission):  # the first copy is why this one does not fit
+                return earlier
+            raise
+        run = Run(self, submission.agent, head, fold, submission.request, submission.call, answer)
+        if key := submission.key:
+            run.journal.key = RetryKey(key.key, key.digest, head.id)
+        if webhook := submission.webhook:
+            run.journal.webhook = webhook._replace(task_id=head.id)
+        return run
+
+    async def _repeated(self, submission: Submission) -> str | None:
+        earlier = await self.store.find_key(submission.key.key) if submission.key else None
+        if earlier and submission.key and earlier.digest != submission.key.digest:
+            raise InvalidParams("was already used for a different message", field="Idempotency-Key")
+        return earlier.task_id if earlier else None
+
+    async def _winner(self, submission: Submission) -> str:
+        """After losing the first write: the task to join, if it was lost to a copy of the same request."""
+        if earlier := await self._repeated(submission):
+            return earlier
+        raise UnsupportedOperation(
+            f"task {submission.request.message.task_id} was answered or ended by another request"
+        )
+
+    async def _follow(self, scope: str, task_id: str, *, one_run: bool) -> tuple[TaskStream, Stored]:
+        stream = self.feeds.open(task_id, one_run=one_run)
+        try:
+            stored = await find(self.store, scope, task_id)
+        except BaseException:
+            stream.close()
+            raise
+        head = stored.head
+        stream.cursor, stream.finished = head.seq, head.state in TERMINAL or (one_run and head.owner is None)
+        return stream, stored
+
+    async def _result(self, scope: str, task_id: str) -> Snapshot:
+        stream, stored = await self._follow(scope, task_id, one_run=True)
+        with stream:
+            while stored.head.state not in AT_REST:
+                batch = await stream.next_batch()
+                if batch and (status := batch.closing_status) and status.state in AT_REST:
+                    stored = await find(self.store, scope, task_id)
+                    if status.ends_run:
+                        break  # even if it has been answered since
+        return current(stored)
+
+    async def drain(self, grace: float) -> None:
+        """Refuses new runs, gives the others time to end, and settles those that do not."""
+        self.accepting = False
+        await _until(lambda: not self.active or self.hurried, grace)
+        for run in list(self.active):
+            run.shut_down()
+        await _until(lambda: not self.active, _SETTLE_SECONDS)
+        for run in list(self.active):
+            run.journal.lose()
+
+
+async def _until(condition: Callable[[], bool], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while not condition() and time.monotonic() < deadline:
+        await asyncio.sleep(0.01)
+
+
+def _new_task(scope: str, message: pb.Message) -> tuple[Head, Fold]:
+    task_id = message.task_id = new_id()
+    context_id = message.context_id = message.context_id or new_id()
+    task = pb.Task(id=task_id, context_id=context_id)
+    task.history.append(message)
+    status = Status(SUBMITTED, now())
+    return Head(task_id, scope, context_id, SUBMITTED, status.time, 0, 0, None, message.ByteSize()), Fold(task, status)
+
+
+def _check_answerable(head: Head, message: pb.Message) -> None:
+    if message.context_id not in ("", head.context_id):
+        raise InvalidParams(f"is not the context of task {head.id}", field="message.contextId")
+    if head.state in TERMINAL:
+        raise UnsupportedOperation(f"task {head.id} is {state_name(head.state)}; start a new task in its context")
+    if head.owner is not None:
+        raise UnsupportedOperation(f"task {head.id} is running, and takes a message only when it asks for one")
+
+
+def _opened(stream: TaskStream, snapshot: Snapshot, history_length: int | None) -> TaskStream:
+    stream.cursor, stream.opening = snapshot.seq, pb.StreamResponse()
+    fill(stream.opening.task, snapshot, history_length)
+    return stream

@@ -1,0 +1,160 @@
+"""Turns what an agent produces into records, and holds them until the next commit."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from a2a_grpc import types as pb
+from a2a_grpc.agent.content import Artifact, Progress, to_message, to_metadata, to_part
+from a2a_grpc.engine.replay import Replay
+from a2a_grpc.errors import InvalidParams, TooLarge
+from a2a_grpc.ids import now
+from a2a_grpc.limits import EVENT_BYTES
+from a2a_grpc.state.machine import WORKING
+from a2a_grpc.state.records import Output, Record, Status, Text, is_plain_text
+from a2a_grpc.validate import check_artifact, check_metadata
+from a2a_grpc.values import NOT_UNICODE
+
+
+class Outbox:
+    __slots__ = (
+        "_chunks", "_context_id", "_task_id", "limit", "made", "named", "open", "records", "replay",
+        "size", "state", "weight",
+    )  # fmt: skip
+
+    def __init__(self, task_id: str, context_id: str, size: int, limit: int) -> None:
+        self._task_id, self._context_id = task_id, context_id
+        self.size, self.limit = size, limit  # of the whole task
+        self.records: list[Record] = []
+        self.weight = 0  # of `records`
+        self.state = WORKING
+        self.made = 0  # artifacts so far; numbering them gives a retry the same ids
+        self.named: dict[str, str] = {}  # ids of open artifacts by name; yielded strings go to the one named ""
+        self.open: dict[str, None] = {}  # ids of all open artifacts
+        self.replay: Replay | None = None
+        self._chunks: list[str] | None = None  # of the last record, while a yielded string can join it
+
+    def take(self) -> tuple[list[Record], int]:
+        taken = self.records, self.weight
+        self.records, self.weight, self._chunks = [], 0, None
+        return taken
+
+    def add(self, record: Record, size: int = 0) -> None:
+        if size:
+            self._charge(size)
+        else:
+            self.weight += EVENT_BYTES
+        self.records.append(record)
+        self._chunks = None
+
+    def _charge(self, size: int) -> None:
+        if self.size + size > self.limit:
+            raise TooLarge(f"the task would pass its limit of {self.limit} bytes")
+        self.size += size
+        self.weight += size + EVENT_BYTES
+
+    def put(self, item: object) -> None:
+        if isinstance(item, str):
+            if item:
+                self._put_text(item)
+        elif isinstance(item, Progress):
+            self.put_status(self.state, item.content, item.metadata)
+        elif isinstance(item, Artifact):
+            self._put_artifact(item)
+        elif isinstance(item, pb.TaskArtifactUpdateEvent):
+            self._put_update(pb.TaskArtifactUpdateEvent.FromString(item.SerializeToString()))
+        elif isinstance(item, pb.Artifact):
+            self._put_update(pb.TaskArtifactUpdateEvent(artifact=item, last_chunk=True))
+        elif isinstance(item, pb.Message):
+            self.put_status(self.state, (item,))
+        elif item is not None:
+            self._put_artifact(Artifact(item))
+
+    def put_status(
+        self,
+        state: pb.TaskState,
+        content: tuple[object, ...],
+        metadata: Mapping[str, Any] | None = None,
+        *,
+        ends_run: bool = False,
+    ) -> None:
+        message = None
+        if content or metadata:
+            message = to_message(content or ("",), self._task_id, self._context_id, metadata)
+        self.add(Status(state, now(), message, ends_run), message.ByteSize() if message else 0)
+        self.state = state
+
+    def _put_text(self, text: str) -> None:
+        try:
+            size = len(text if text.isascii() else text.encode()) + 2
+        except UnicodeEncodeError:
+            raise InvalidParams(NOT_UNICODE, field="text") from None
+        if self._chunks is not None:
+            self._charge(size)
+            self._chunks.append(text)
+        elif self.replay:
+            self._put_artifact(Artifact(text, last=False))
+        else:
+            opens = "" not in self.named
+            record = Text(self.named.get("") or self._next_id(), [text], opens)
+            self.add(record, size)
+            self._chunks = record.chunks
+            if opens:
+                self.named[""], self.open[record.artifact_id] = record.artifact_id, None
+
+    def _next_id(self) -> str:
+        self.made += 1
+        return f"{self._task_id}.{self.made}"
+
+    def _put_artifact(self, item: Artifact) -> None:
+        name = item.name
+        # A whole, nameless result stands alone, and leaves the stream of yielded strings open.
+        streamed = bool(name) or not item.last
+        open_id = self.named.get(name) if streamed else None
+        artifact = pb.Artifact(
+            artifact_id=open_id or self._next_id(),
+            name="" if open_id else name,
+            description=item.description,
+            parts=[to_part(each) for each in item.content or ([""] if open_id else ())],
+            metadata=to_metadata(item.metadata),
+            extensions=item.extensions,
+        )
+        self._put_update(pb.TaskArtifactUpdateEvent(artifact=artifact, append=bool(open_id), last_chunk=item.last))
+        if not item.last:
+            self.named[name] = artifact.artifact_id
+        elif open_id:
+            del self.named[name]
+
+    def _put_update(self, update: pb.TaskArtifactUpdateEvent) -> None:
+        artifact = update.artifact
+        artifact_id = artifact.artifact_id = artifact.artifact_id or self._next_id()
+        update.ClearField("task_id")
+        update.ClearField("context_id")
+        check_artifact(artifact)
+        check_metadata(update.metadata)
+        if news := self.replay.filter(update) if self.replay else update:
+            self._add_update(news)
+        if update.last_chunk:
+            self.open.pop(artifact_id, None)
+        else:
+            self.open[artifact_id] = None
+
+    def _add_update(self, update: pb.TaskArtifactUpdateEvent) -> None:
+        artifact, parts = update.artifact, update.artifact.parts
+        bare = len(artifact.ListFields()) == 2 and not update.HasField("metadata")
+        if bare and update.append and artifact.artifact_id in self.open and len(parts) == 1 and is_plain_text(parts[0]):
+            record = Text(artifact.artifact_id, [parts[0].text], closes=update.last_chunk)
+            self.add(record, parts[0].ByteSize())
+        else:
+            self.add(Output(update), update.ByteSize())
+
+    def close_artifacts(self) -> None:
+        """No chunk waits to learn that it is the last, so one that has gone out is followed by an empty one."""
+        last = self.records[-1] if self.records else None
+        for artifact_id in list(self.open):
+            if self.replay:
+                closer = pb.Artifact(artifact_id=artifact_id, parts=[pb.Part(text="")])
+                self._put_update(pb.TaskArtifactUpdateEvent(artifact=closer, append=True, last_chunk=True))
+            elif isinstance(last, Text) and last.artifact_id == artifact_id:
+                last.closes = True
+            else:
+                self.add(Text(artifact_id, [""], closes=True))

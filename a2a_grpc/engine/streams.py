@@ -1,0 +1,213 @@
+"""Streams are cursors on a task's log. One that keeps up is handed each commit; one that lags reads the store."""
+
+import asyncio
+from collections import deque
+from collections.abc import Collection
+from typing import Self
+
+from a2a_grpc import types as pb
+from a2a_grpc.engine.batch import Batch
+from a2a_grpc.errors import Overloaded, Unavailable
+from a2a_grpc.limits import READER_BYTES
+from a2a_grpc.state.machine import TERMINAL
+from a2a_grpc.state.records import Record, decode
+from a2a_grpc.store.base import Head, Store
+from a2a_grpc.wire.formats import Format
+
+
+class Stream:
+    """A stream of one event. Whoever opens a stream must close it, as `with` does."""
+
+    __slots__ = ("finished", "opening")
+
+    def __init__(self, opening: pb.StreamResponse | None) -> None:
+        self.opening = opening
+        self.finished = True  # nothing follows what `read` gives or last gave
+
+    async def read(self, form: Format) -> list[bytes] | None:
+        """Every event that is ready, waiting for one if need be. None at the end; an empty list after `nudge`."""
+        opening, self.opening = self.opening, None
+        return None if opening is None else [form.encode(opening)]
+
+    def nudge(self) -> None:
+        """Makes a waiting `read` return, so that its caller can send a keep-alive."""
+
+    def close(self) -> None:
+        self.opening = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class TaskStream(Stream):
+    """The Task, then its events from `cursor` on."""
+
+    __slots__ = ("_feed", "_inbox", "_nudged", "_one_run", "_waiter", "_weight", "cursor")
+
+    def __init__(self, feed: "Feed", *, one_run: bool) -> None:
+        self.opening = None
+        self.cursor = 0
+        self.finished = False
+        self._feed = feed
+        self._one_run = one_run  # ends when the task parks, too
+        self._inbox: deque[Batch] | None = None  # made on demand, because an idle stream should be small
+        self._weight = 0
+        self._waiter: asyncio.Future[None] | None = None
+        self._nudged = False
+
+    async def read(self, form: Format) -> list[bytes] | None:
+        if self.opening is not None:
+            events, self.opening = [form.encode(self.opening)], None
+        elif self.finished:
+            return None
+        elif batch := await self.next_batch():
+            events = batch.encode(form)[:]
+        else:
+            return []
+        while self._inbox and (batch := self._ready()):
+            events += batch.encode(form)
+        return events
+
+    async def next_batch(self) -> Batch | None:
+        """None only after a nudge."""
+        feed = self._feed
+        while (batch := self._ready()) is None:
+            if self.cursor < feed.seq:
+                page = await feed.page(self.cursor)
+                self._inbox = deque([*page, *(self._inbox or ())])
+                self._weight += sum(batch.weight for batch in page)
+            elif feed.ending:
+                raise Unavailable(feed.ending)
+            elif self._nudged:
+                self._nudged = False
+                return None
+            else:
+                self._inbox = None
+                self._waiter = feed.loop.create_future()
+                await self._waiter
+        return batch
+
+    def _ready(self) -> Batch | None:
+        inbox = self._inbox
+        while inbox and not self.finished and inbox[0].first <= self.cursor + 1:
+            batch = inbox.popleft()
+            self._weight -= batch.weight
+            if batch.last > self.cursor:
+                self.cursor = batch.last
+                if status := batch.closing_status:
+                    self.finished = status.state in TERMINAL or (status.ends_run and self._one_run)
+                return batch
+        return None
+
+    def offer(self, batch: Batch) -> None:
+        if self._weight < READER_BYTES:  # otherwise it will find the gap, and read the store
+            if self._inbox is None:
+                self._inbox = deque()
+            self._inbox.append(batch)
+            self._weight += batch.weight
+        self.wake()
+
+    def wake(self) -> None:
+        waiter, self._waiter = self._waiter, None
+        if waiter is not None and not waiter.done():
+            waiter.set_result(None)
+
+    def nudge(self) -> None:
+        if self._waiter is not None:
+            self._nudged = True
+            self.wake()
+
+    def close(self) -> None:
+        self.finished, self.opening, self._inbox = True, None, None
+        self._feed.remove(self)
+
+
+class Feed:
+    """The open streams of one task."""
+
+    __slots__ = ("_feeds", "_pages", "context_id", "ending", "loop", "seq", "streams", "task_id")
+
+    def __init__(self, feeds: "Feeds", task_id: str) -> None:
+        self._feeds = feeds
+        self._pages: dict[int, asyncio.Task[list[Batch]]] = {}
+        self.loop = asyncio.get_running_loop()
+        self.task_id = task_id
+        self.context_id = ""
+        self.seq = 0  # the log is known to reach at least this far
+        self.ending = feeds.ending  # why no more will come
+        self.streams: set[TaskStream] = set()
+
+    def advance(self, head: Head) -> None:
+        if head.seq > self.seq:
+            self.seq, self.context_id = head.seq, head.context_id
+            for stream in self.streams:
+                stream.wake()
+
+    def end(self, reason: str) -> None:
+        self.ending = reason
+        for stream in self.streams:
+            stream.wake()
+
+    async def page(self, after: int) -> list[Batch]:
+        """Streams at the same place share one read."""
+        reading = self._pages.get(after)
+        if reading is None:
+            reading = self._pages[after] = asyncio.create_task(self._read(after))
+            reading.add_done_callback(lambda done: (self._pages.pop(after), done.cancelled() or done.exception()))
+        return await asyncio.shield(reading)
+
+    async def _read(self, after: int) -> list[Batch]:
+        entries = await self._feeds.store.read_log(self.task_id, after, READER_BYTES)
+        page = [Batch(self.task_id, self.context_id, seq, decode(data), weight) for seq, weight, data in entries]
+        if not page or page[0].first != after + 1:
+            raise Unavailable("the task expired before this stream had read it all")
+        return page
+
+    def remove(self, stream: TaskStream) -> None:
+        if stream in self.streams:
+            self.streams.remove(stream)
+            self._feeds.open_streams -= 1
+            if not self.streams:
+                del self._feeds.by_task[self.task_id]
+
+
+class Feeds:
+    def __init__(self, store: Store, most_streams: int) -> None:
+        self.store = store
+        self.by_task: dict[str, Feed] = {}
+        self.open_streams = 0
+        self.ending = ""
+        self._most_streams = most_streams
+
+    def open(self, task_id: str, *, one_run: bool) -> TaskStream:
+        """Open it before reading the snapshot that sets its cursor, and no commit can fall between the two."""
+        if self.open_streams >= self._most_streams:
+            raise Overloaded(f"the server is at its limit of {self._most_streams} open streams", retry_after=1)
+        feed = self.by_task.get(task_id)
+        if feed is None:
+            feed = self.by_task[task_id] = Feed(self, task_id)
+        stream = TaskStream(feed, one_run=one_run)
+        feed.streams.add(stream)
+        self.open_streams += 1
+        return stream
+
+    def publish(self, head: Head, records: list[Record], weight: int) -> None:
+        if feed := self.by_task.get(head.id):
+            if head.seq > feed.seq:
+                feed.seq, feed.context_id = head.seq, head.context_id
+            batch = Batch(head.id, head.context_id, head.seq, records, weight)
+            for stream in feed.streams:
+                stream.offer(batch)
+
+    def end(self, task_ids: Collection[str], reason: str) -> None:
+        for task_id in task_ids:
+            if feed := self.by_task.get(task_id):
+                feed.end(reason)
+
+    def close(self, reason: str) -> None:
+        """Streams still deliver what is stored, and then fail with UNAVAILABLE unless that finished them."""
+        self.ending = reason
+        self.end(self.by_task, reason)

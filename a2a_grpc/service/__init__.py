@@ -1,0 +1,1 @@
+"""The protocol's operations. Every binding calls these, so validation and authorization happen once."""

@@ -1,0 +1,45 @@
+"""Checks an incoming message against its agent, and works out its retry key."""
+
+from fnmatch import fnmatchcase
+from hashlib import blake2b
+
+from a2a_grpc import types as pb
+from a2a_grpc.agent.agent import Agent
+from a2a_grpc.call import Call
+from a2a_grpc.errors import ContentTypeNotSupported
+from a2a_grpc.store.base import RetryKey
+from a2a_grpc.validate import check_id
+
+_IMPLIED_TYPES = {"text": "text/plain", "data": "application/json"}
+
+
+def check_input_modes(agent: Agent, message: pb.Message) -> None:
+    modes = [*agent.input_modes, *(mode for skill in agent.skills for mode in skill.input_modes)]
+    for index, part in enumerate(message.parts):
+        given = _essence(part.media_type) or _IMPLIED_TYPES.get(
+            part.WhichOneof("content") or "", "application/octet-stream"
+        )
+        if not any(fnmatchcase(given, _essence(mode)) for mode in modes):
+            complaint = f"this agent takes {', '.join(dict.fromkeys(modes))}, not {given[:80]!a}"
+            raise ContentTypeNotSupported(complaint, field=f"message.parts[{index}].mediaType")
+
+
+def _essence(media_type: str) -> str:
+    return media_type.partition(";")[0].strip().lower()
+
+
+def retry_key(message: pb.Message, call: Call) -> RetryKey | None:
+    """Anonymous callers get none unless they ask: load tools and pasted examples reuse message ids."""
+    given = call.headers.get("idempotency-key")
+    if not given and call.principal is None:
+        return None
+    digest = _digest(message.SerializeToString(deterministic=True))
+    if given:
+        check_id(given, "Idempotency-Key")
+    # Without a header the key is the message itself, id and content. The caller is in it, because scopes can be shared.
+    caller = call.principal.id if call.principal else ""
+    return RetryKey(_digest(f"{call.scope}\0{caller}\0{given or ''}\0{'' if given else digest}".encode()), digest, "")
+
+
+def _digest(data: bytes) -> str:
+    return blake2b(data, digest_size=16).hexdigest()

@@ -1,0 +1,145 @@
+"""The eleven operations, on protobuf messages. They raise A2AError for whatever a caller got wrong."""
+
+import logging
+
+from google.protobuf.empty_pb2 import Empty
+
+from a2a_grpc import types as pb
+from a2a_grpc import validate
+from a2a_grpc.agent.agent import Agent
+from a2a_grpc.agent.content import to_message
+from a2a_grpc.agent.context import Request
+from a2a_grpc.call import Call
+from a2a_grpc.engine import reading
+from a2a_grpc.engine.engine import Engine, Submission
+from a2a_grpc.engine.run import report_failure
+from a2a_grpc.engine.streams import Stream
+from a2a_grpc.errors import A2AError, InternalError, PushNotSupported, UnsupportedOperation
+from a2a_grpc.ids import new_id
+from a2a_grpc.limits import DEFAULT_PAGE_SIZE
+from a2a_grpc.service.gate import Gate
+from a2a_grpc.service.intake import check_input_modes, retry_key
+from a2a_grpc.store.base import Query
+
+log = logging.getLogger("a2a_grpc")
+
+
+def public_error(error: Exception) -> A2AError:
+    """What a binding tells the caller about an exception from the service."""
+    if isinstance(error, A2AError):
+        return error
+    reference = new_id()
+    log.error("A request failed; reference %s", reference, exc_info=error)
+    return InternalError(f"the server failed; its log has the details, under reference {reference}")
+
+
+class Service:
+    def __init__(self, engine: Engine) -> None:
+        self.agents = engine.agents
+        self.limits = engine.limits
+        self._engine = engine
+        self._gate = Gate(engine.agents)
+
+    async def send_message(self, request: pb.SendMessageRequest, call: Call) -> pb.SendMessageResponse:
+        configuration = request.configuration
+        submission, history_length = await self._receive(request, call)
+        if isinstance(submission, pb.Message):
+            return pb.SendMessageResponse(message=submission)
+        snapshot = await self._engine.send(submission, wait=not configuration.return_immediately)
+        response = pb.SendMessageResponse()
+        reading.fill(response.task, snapshot, history_length)
+        return response
+
+    async def send_streaming_message(self, request: pb.SendMessageRequest, call: Call) -> Stream:
+        submission, history_length = await self._receive(request, call)
+        if isinstance(submission, pb.Message):
+            return Stream(pb.StreamResponse(message=submission))
+        return await self._engine.stream(submission, history_length)
+
+    async def _receive(self, request: pb.SendMessageRequest, call: Call) -> tuple[Submission | pb.Message, int | None]:
+        agent = await self._gate.enter(call, request.tenant)
+        validate.check_send(request)
+        message, history_length = request.message, None
+        submission = Submission(agent, request, call)
+        if request.HasField("configuration"):
+            history_length = validate.history_length(request.configuration, "configuration.historyLength")
+            if request.configuration.HasField("task_push_notification_config"):
+                raise _no_push()
+        if agent.input_modes:
+            check_input_modes(agent, message)
+        submission.key = retry_key(message, call)
+        if not message.task_id:
+            if agent.reply_hook and (reply := await _direct_reply(agent, request, call)):
+                return reply, None
+            if agent.run is None:
+                raise UnsupportedOperation("this agent has no reply to that message, and takes no tasks")
+        return submission, history_length
+
+    async def get_task(self, request: pb.GetTaskRequest, call: Call) -> pb.Task:
+        await self._gate.enter(call, request.tenant)
+        validate.check_id(request.id, "id")
+        history_length = validate.history_length(request)
+        stored = await reading.find(self._engine.store, call.scope, request.id)
+        return reading.fill(pb.Task(), reading.current(stored), history_length)
+
+    async def list_tasks(self, request: pb.ListTasksRequest, call: Call) -> pb.ListTasksResponse:
+        await self._gate.enter(call, request.tenant)
+        validate.check_list(request)
+        since = max(-(-request.status_timestamp_after.ToNanoseconds() // 1000), 0)
+        return await reading.list_tasks(
+            self._engine.store,
+            Query(call.scope, request.context_id, request.status, since),
+            request.page_token,
+            request.page_size or DEFAULT_PAGE_SIZE,
+            validate.history_length(request),
+            artifacts=request.include_artifacts,
+        )
+
+    async def cancel_task(self, request: pb.CancelTaskRequest, call: Call) -> pb.Task:
+        await self._gate.enter(call, request.tenant)
+        validate.check_id(request.id, "id")
+        validate.check_metadata(request.metadata)
+        return reading.fill(pb.Task(), await self._engine.cancel(call.scope, request.id))
+
+    async def subscribe_to_task(self, request: pb.SubscribeToTaskRequest, call: Call) -> Stream:
+        await self._gate.enter(call, request.tenant)
+        validate.check_id(request.id, "id")
+        return await self._engine.subscribe(call.scope, request.id)
+
+    async def create_push_config(
+        self, request: pb.TaskPushNotificationConfig, call: Call
+    ) -> pb.TaskPushNotificationConfig:
+        raise _no_push()
+
+    async def get_push_config(
+        self, request: pb.GetTaskPushNotificationConfigRequest, call: Call
+    ) -> pb.TaskPushNotificationConfig:
+        raise _no_push()
+
+    async def list_push_configs(
+        self, request: pb.ListTaskPushNotificationConfigsRequest, call: Call
+    ) -> pb.ListTaskPushNotificationConfigsResponse:
+        raise _no_push()
+
+    async def delete_push_config(self, request: pb.DeleteTaskPushNotificationConfigRequest, call: Call) -> Empty:
+        raise _no_push()
+
+    async def get_extended_card(self, request: pb.GetExtendedAgentCardRequest, call: Call) -> pb.AgentCard:
+        await self._gate.enter(call, request.tenant)
+        raise UnsupportedOperation("this agent has no extended card")
+
+
+def _no_push() -> PushNotSupported:
+    return PushNotSupported("this agent does not send push notifications")
+
+
+async def _direct_reply(agent: Agent, request: pb.SendMessageRequest, call: Call) -> pb.Message | None:
+    assert agent.reply_hook
+    context_id = request.message.context_id = request.message.context_id or new_id()
+    try:
+        content = await agent.reply_hook(Request(request, call))
+        if content is None:
+            return None
+        return to_message(content if isinstance(content, tuple) else (content,), "", context_id)
+    except Exception as error:
+        raise InternalError(report_failure(agent, error)) from None

@@ -1,0 +1,18 @@
+"""Where tasks are kept. A store offers a few atomic operations and knows nothing of the protocol."""
+
+from a2a_grpc.errors import ConfigurationError
+from a2a_grpc.store.base import Store
+
+
+def create_store(url: str) -> Store:
+    """The store that `url` names, not yet opened. Each is imported on demand, with its driver."""
+    if url == "memory":
+        from a2a_grpc.store.memory import MemoryStore
+
+        return MemoryStore()
+    if url.startswith("sqlite:///") and (path := url.removeprefix("sqlite:///")):
+        from a2a_grpc.store.sqlite import SqliteStore
+
+        return SqliteStore(path)
+    # The URL is left out of the message because it may hold a password.
+    raise ConfigurationError("the store must be memory, sqlite:///relative/path or sqlite:////absolute/path")

@@ -1,0 +1,179 @@
+"""The contract that every store meets."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from typing import NamedTuple
+
+from a2a_grpc import types as pb
+from a2a_grpc.state.fold import Snapshot
+from a2a_grpc.state.machine import TERMINAL
+
+
+class Head(NamedTuple):
+    """Where a task stands."""
+
+    id: str
+    scope: str
+    context_id: str
+    state: pb.TaskState
+    updated: int  # the status time, in microseconds
+    epoch: int  # rises whenever the task changes hands
+    seq: int  # of the last record
+    owner: str | None  # the process that is running it
+    size: int  # bytes, counted against the task limit
+
+
+class Entry(NamedTuple):
+    """The records of one commit."""
+
+    seq: int  # of the last one
+    weight: int  # roughly what they take in memory as events
+    data: bytes
+
+
+class RetryKey(NamedTuple):
+    key: str
+    digest: str  # of the request, to tell a repeat from a reused key
+    task_id: str
+
+
+class Webhook(NamedTuple):
+    task_id: str
+    id: str
+    config: bytes
+    version: str  # of the protocol that it was registered with
+    nonce: str  # new at each registration, so that a claim on an earlier one cannot touch it
+    sent: int = 0  # everything up to this seq is dealt with
+    upto: int = 0  # the end of the range in delivery, which stays fixed so that a repeat is the same request
+    attempts: int = 0
+
+
+class Fence(Enum):
+    ABSENT = "the task must not exist"
+    UNFINISHED = "the task must not be terminal; the store adds one to its epoch and to its seq"
+
+
+@dataclass(slots=True)
+class Write:
+    """One task's part of a commit. All of it is stored, or none."""
+
+    head: Head  # after the write
+    fence: Fence | tuple[int, int]  # or the epoch and seq that the task must be at
+    log: bytes | None
+    weight: int
+    snapshot: Snapshot | None = None
+    key: RetryKey | None = None  # must be unused
+    webhook: Webhook | None = None
+    retried: bool = False  # an earlier try raised, so it may be stored already
+
+    def admit(self, current: Head | None) -> bool:
+        """Whether the fence holds. Stores call this with the task locked."""
+        if current is None:
+            return self.fence is Fence.ABSENT
+        if self.fence is not Fence.UNFINISHED:
+            return self.fence == (current.epoch, current.seq)
+        if current.state in TERMINAL:
+            return False
+        self.head = self.head._replace(epoch=current.epoch + 1, seq=current.seq + 1, size=current.size)
+        return True
+
+    def landed(self, current: Head | None) -> bool:
+        """Whether an earlier try was stored though its reply was lost."""
+        return self.retried and current is not None and (self.fence is Fence.ABSENT or current == self.head)
+
+
+class Stored(NamedTuple):
+    head: Head
+    snapshot: Snapshot
+    tail: list[bytes]  # the entries from the snapshot to the head
+
+
+@dataclass(frozen=True, slots=True)
+class Query:
+    scope: str
+    context_id: str = ""
+    state: int = 0
+    since: int = 0  # the earliest status time
+
+
+class Store(ABC):
+    # False if only one engine can ever use it.
+    shared = True
+
+    def __init__(self) -> None:
+        # Set when this process has given a webhook something to send.
+        self.webhooks_due = asyncio.Event()
+
+    @abstractmethod
+    async def open(self) -> None:
+        """Connects, and brings the schema up to date."""
+
+    @abstractmethod
+    async def close(self) -> None: ...
+
+    @abstractmethod
+    async def commit(self, writes: Sequence[Write]) -> list[bool]:
+        """Durably stores, in order, the writes whose fence and key allow it, and says which those were."""
+
+    @abstractmethod
+    async def load(self, ids: Sequence[str], *, artifacts: bool = True) -> list[Stored]:
+        """The tasks that exist, in any order. Without `artifacts`, snapshots may lack them."""
+
+    @abstractmethod
+    async def heads(self, ids: Sequence[str]) -> list[Head]: ...
+
+    @abstractmethod
+    async def read_log(self, task_id: str, after: int, weight: int) -> list[Entry]:
+        """The next entries that end after a seq, stopping at the one that reaches `weight`."""
+
+    @abstractmethod
+    async def search(self, query: Query, before: tuple[int, str] | None, limit: int) -> list[Head]:
+        """Matches in descending order of (updated, id), starting below `before`."""
+
+    @abstractmethod
+    async def count(self, query: Query) -> int: ...
+
+    @abstractmethod
+    async def find_key(self, key: str) -> RetryKey | None: ...
+
+    @abstractmethod
+    async def changes(self) -> Collection[str] | None:
+        """Waits until another process may have written. Gives the tasks, or None if it could be any."""
+
+    @abstractmethod
+    async def renew(self, owner: str, seconds: float) -> None:
+        """Makes a process's lease end this long from now, on the store's clock."""
+
+    @abstractmethod
+    async def orphans(self) -> list[Head]:
+        """Tasks whose owner holds no lease."""
+
+    @abstractmethod
+    async def stale(self, states: Collection[int], before: int, limit: int) -> list[Head]:
+        """Tasks with no owner that have been in one of these states since before a time."""
+
+    @abstractmethod
+    async def delete(self, ids: Sequence[str]) -> None:
+        """Removes tasks with their logs, keys and webhooks."""
+
+    @abstractmethod
+    async def put_webhook(self, webhook: Webhook) -> bool:
+        """Adds one that starts at the task's end, or replaces one and keeps its place. False if there is no task."""
+
+    @abstractmethod
+    async def webhooks(self, task_id: str) -> list[Webhook]:
+        """In order of id."""
+
+    @abstractmethod
+    async def delete_webhook(self, task_id: str, webhook_id: str) -> None: ...
+
+    @abstractmethod
+    async def claim_webhooks(self, owner: str, limit: int) -> list[Webhook]:
+        """Takes those that are due and that no live process holds. One that has finished its range gets the next."""
+
+    @abstractmethod
+    async def release_webhook(self, webhook: Webhook, owner: str, delay: float) -> None:
+        """Saves `sent` and `attempts` if the claim still holds. With more to send, it is due after `delay`."""

@@ -1,0 +1,86 @@
+"""The SQL schema. Its version is the number of migrations applied; a released one is never edited."""
+
+from a2a_grpc.errors import ConfigurationError
+
+# Each dialect fills in {id} (text that sorts by its bytes), {blob} and {clustered}.
+MIGRATIONS = [
+    """
+    CREATE TABLE tasks (
+        id {id} PRIMARY KEY,
+        scope {id} NOT NULL,
+        context_id {id} NOT NULL,
+        state INTEGER NOT NULL,
+        updated BIGINT NOT NULL,
+        epoch BIGINT NOT NULL,
+        seq BIGINT NOT NULL,
+        owner {id},
+        size BIGINT NOT NULL
+    ) {clustered};
+    CREATE INDEX tasks_by_state ON tasks (scope, state, updated, id);
+    CREATE INDEX tasks_by_context ON tasks (scope, context_id, updated, id, state);
+    CREATE INDEX tasks_by_age ON tasks (state, updated) WHERE owner IS NULL;
+    CREATE INDEX tasks_by_owner ON tasks (owner) WHERE owner IS NOT NULL;
+
+    -- Apart from tasks, whose rows change at every commit.
+    CREATE TABLE snapshots (
+        task_id {id} PRIMARY KEY,
+        seq BIGINT NOT NULL,
+        private {blob} NOT NULL,
+        task {blob} NOT NULL,
+        artifacts {blob} NOT NULL
+    );
+
+    CREATE TABLE log (
+        task_id {id} NOT NULL,
+        seq BIGINT NOT NULL,
+        weight BIGINT NOT NULL,
+        data {blob} NOT NULL,
+        PRIMARY KEY (task_id, seq)
+    );
+
+    CREATE TABLE tallies (
+        scope {id} NOT NULL,
+        shift INTEGER NOT NULL,
+        state INTEGER NOT NULL,
+        bucket BIGINT NOT NULL,
+        total BIGINT NOT NULL,
+        PRIMARY KEY (scope, shift, state, bucket)
+    ) {clustered};
+    CREATE INDEX empty_tallies ON tallies (total) WHERE total = 0;
+
+    CREATE TABLE retry_keys (
+        key {id} PRIMARY KEY,
+        digest {id} NOT NULL,
+        task_id {id} NOT NULL
+    ) {clustered};
+    CREATE INDEX retry_keys_by_task ON retry_keys (task_id);
+
+    CREATE TABLE leases (
+        owner {id} PRIMARY KEY,
+        ends BIGINT NOT NULL
+    ) {clustered};
+
+    CREATE TABLE webhooks (
+        task_id {id} NOT NULL,
+        id {id} NOT NULL,
+        config {blob} NOT NULL,
+        version {id} NOT NULL,
+        nonce {id} NOT NULL,
+        sent BIGINT NOT NULL,
+        upto BIGINT NOT NULL,
+        attempts INTEGER NOT NULL,
+        due BIGINT,
+        owner {id},
+        PRIMARY KEY (task_id, id)
+    );
+    CREATE INDEX webhooks_by_due ON webhooks (due) WHERE due IS NOT NULL;
+    """,
+]
+
+
+def pending_migrations(version: int) -> list[str]:
+    if version > len(MIGRATIONS):
+        raise ConfigurationError(
+            f"the store has format {version}, and this release of a2a-grpc reads up to {len(MIGRATIONS)}; upgrade it"
+        )
+    return MIGRATIONS[version:]

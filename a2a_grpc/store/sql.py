@@ -1,0 +1,268 @@
+"""Every SQL store's logic, written once, in PostgreSQL's spelling.
+
+A transaction is a generator that yields statements and is sent their rows, so that one driver can
+run it in a thread and another can await it. Locks are taken in one order: tasks by id, keys,
+webhooks, tallies.
+"""
+
+from abc import abstractmethod
+from collections.abc import Collection, Generator, Sequence
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+from a2a_grpc.state.fold import Snapshot
+from a2a_grpc.state.machine import TRANSITIONS
+from a2a_grpc.store import tallies
+from a2a_grpc.store.base import Entry, Fence, Head, Query, RetryKey, Store, Stored, Webhook, Write
+
+T = TypeVar("T")
+Row: TypeAlias = Sequence[Any]
+
+
+class Insert(NamedTuple):
+    """Many whole rows in as few statements as the dialect allows."""
+
+    table: str
+    rows: Sequence[Row]
+    then: str = ""  # ON CONFLICT and RETURNING
+
+
+# Otherwise the SQL followed by its parameters.
+Statement: TypeAlias = Insert | tuple[Any, ...]
+Transaction: TypeAlias = Generator[Statement, list[Row], T]
+
+_HEAD = ", ".join(f"t.{name}" for name in Head._fields)
+_WEBHOOK = ", ".join(f"w.{name}" for name in Webhook._fields)
+_HEADS = f"SELECT {_HEAD} FROM tasks t WHERE id = ANY($1)"
+_LOCK_HEADS = f"{_HEADS} ORDER BY id FOR UPDATE"
+_ALIVE = "(SELECT owner FROM leases WHERE ends > now_micros())"
+
+
+def _overwrite(key: str, *columns: str) -> str:
+    return f"ON CONFLICT ({key}) DO UPDATE SET " + ", ".join(f"{name} = excluded.{name}" for name in columns)
+
+
+_MOVE = _overwrite("id", "state", "updated", "epoch", "seq", "owner", "size")
+_ADVANCE = _overwrite("id", "epoch", "seq", "size")  # touches no index
+_NEW_SNAPSHOT = _overwrite("task_id", "seq", "private", "task", "artifacts")
+_NEW_WEBHOOK = _overwrite("task_id, id", "config", "version", "nonce", "attempts", "owner")
+_ADD_TALLY = "ON CONFLICT (scope, shift, state, bucket) DO UPDATE SET total = tallies.total + excluded.total"
+
+
+class SqlStore(Store):
+    """A dialect adds connections, the schema, `changes`, and an SQL function now_micros()."""
+
+    @abstractmethod
+    async def _read(self, sql: str, *parameters: Any) -> list[Row]: ...
+
+    @abstractmethod
+    async def _transact(self, transaction: Transaction[T]) -> T: ...
+
+    async def _write(self, *statement: Any) -> None:
+        def alone() -> Transaction[None]:
+            yield statement
+
+        await self._transact(alone())
+
+    async def commit(self, writes: Sequence[Write]) -> list[bool]:
+        results, woke_webhooks = await self._transact(_commit(writes))
+        if woke_webhooks:
+            self.webhooks_due.set()
+        return results
+
+    async def load(self, ids: Sequence[str], *, artifacts: bool = True) -> list[Stored]:
+        rows = await self._read(
+            f"SELECT {_HEAD}, s.seq, s.task, {'s.artifacts' if artifacts else 'NULL'}, s.private"
+            " FROM tasks t JOIN snapshots s ON s.task_id = t.id WHERE t.id = ANY($1)",
+            list(ids),
+        )
+        found = []
+        for *fields, seq, task, outputs, private in rows:
+            head, tail = Head(*fields), []
+            if seq < head.seq:
+                sql = "SELECT data FROM log WHERE task_id = $1 AND seq > $2 AND seq <= $3 ORDER BY seq"
+                if not (tail := [data for (data,) in await self._read(sql, head.id, seq, head.seq)]):
+                    continue  # it expired between the two reads
+            found.append(Stored(head, Snapshot(seq, task, outputs or b"", private), tail))
+        return found
+
+    async def heads(self, ids: Sequence[str]) -> list[Head]:
+        return [Head(*row) for row in await self._read(_HEADS, list(ids))]
+
+    async def read_log(self, task_id: str, after: int, weight: int) -> list[Entry]:
+        rows = await self._read(
+            """SELECT seq, weight, data FROM log WHERE task_id = $1 AND seq > $2 AND seq <= (
+                SELECT max(seq) FROM (
+                    SELECT seq, sum(weight) OVER (ORDER BY seq) - weight AS earlier
+                    FROM (SELECT seq, weight FROM log WHERE task_id = $1 AND seq > $2 ORDER BY seq LIMIT 256) upcoming
+                ) running WHERE earlier < CAST($3 AS BIGINT)
+            ) ORDER BY seq""",
+            task_id,
+            after,
+            weight,
+        )
+        return [Entry(*row) for row in rows]
+
+    async def search(self, query: Query, before: tuple[int, str] | None, limit: int) -> list[Head]:
+        newest = "AND updated >= $2 AND (updated, id) < ($3, $4) ORDER BY updated DESC, id DESC LIMIT $5"
+        parameters = [query.scope, query.since, *(before or (2**62, "")), limit]
+        if query.context_id:
+            ids = f"SELECT id FROM tasks WHERE scope = $1 AND context_id = $6 {_state_filter(query)} {newest}"
+            parameters.append(query.context_id)
+        else:  # merging the states' own ranges saves keeping another index
+            ranges = " UNION ALL ".join(
+                f"SELECT * FROM (SELECT updated, id FROM tasks WHERE scope = $1 AND state = {state} {newest}) s{state}"
+                for state in _states(query)
+            )
+            ids = f"SELECT id FROM ({ranges}) merged ORDER BY updated DESC, id DESC LIMIT $5"
+        sql = f"SELECT {_HEAD} FROM tasks t WHERE id IN ({ids}) ORDER BY updated DESC, id DESC"
+        return [Head(*row) for row in await self._read(sql, *parameters)]
+
+    async def count(self, query: Query) -> int:
+        since = query.since
+        if query.context_id:
+            matches = f"scope = $1 AND context_id = $2 AND updated >= $3 {_state_filter(query)}"
+            sql = f"SELECT count(*) FROM tasks WHERE {matches}"
+            return int((await self._read(sql, query.scope, query.context_id, since))[0][0])
+        mine = f"scope = $1 AND state IN ({', '.join(map(str, _states(query)))})"
+        parameters = [query.scope, since, tallies.end_of_bucket(since, tallies.SHIFTS[0])]
+        terms = [f"(SELECT count(*) FROM tasks WHERE {mine} AND updated >= $2 AND updated < $3)"]
+        for shift, first, end in tallies.buckets_after(since):
+            parameters += first, end
+            buckets = f"shift = {shift} AND bucket >= ${len(parameters) - 1} AND bucket < ${len(parameters)}"
+            terms.append(f"(SELECT coalesce(sum(total), 0) FROM tallies WHERE {mine} AND {buckets})")
+        return int((await self._read(f"SELECT {' + '.join(terms)}", *parameters))[0][0])
+
+    async def find_key(self, key: str) -> RetryKey | None:
+        rows = await self._read("SELECT key, digest, task_id FROM retry_keys WHERE key = $1", key)
+        return RetryKey(*rows[0]) if rows else None
+
+    async def renew(self, owner: str, seconds: float) -> None:
+        def renew() -> Transaction[None]:
+            sql = f"INSERT INTO leases VALUES ($1, now_micros() + $2) {_overwrite('owner', 'ends')}"
+            yield sql, owner, round(seconds * 1e6)
+            ended = "SELECT owner FROM leases WHERE ends <= now_micros() FOR UPDATE SKIP LOCKED"
+            yield (f"DELETE FROM leases WHERE owner IN ({ended})",)
+
+        await self._transact(renew())
+
+    async def orphans(self) -> list[Head]:
+        sql = f"SELECT {_HEAD} FROM tasks t WHERE owner IS NOT NULL AND owner NOT IN {_ALIVE}"
+        return [Head(*row) for row in await self._read(sql)]
+
+    async def stale(self, states: Collection[int], before: int, limit: int) -> list[Head]:
+        sql = f"SELECT {_HEAD} FROM tasks t WHERE owner IS NULL AND state = ANY($1) AND updated < $2 LIMIT $3"
+        return [Head(*row) for row in await self._read(sql, list(states), before, limit)]
+
+    async def delete(self, ids: Sequence[str]) -> None:
+        def delete() -> Transaction[None]:
+            heads = [Head(*row) for row in (yield _LOCK_HEADS, list(ids))]
+            yield "DELETE FROM tasks WHERE id = ANY($1)", list(ids)
+            for table in ("snapshots", "log", "retry_keys", "webhooks"):
+                yield f"DELETE FROM {table} WHERE task_id = ANY($1)", list(ids)
+            yield Insert("tallies", tallies.changes(heads, []), _ADD_TALLY)
+            empty = "SELECT scope, shift, state, bucket FROM tallies WHERE total = 0 LIMIT 5000 FOR UPDATE SKIP LOCKED"
+            yield (f"DELETE FROM tallies WHERE (scope, shift, state, bucket) IN ({empty})",)
+
+        await self._transact(delete())
+
+    async def put_webhook(self, webhook: Webhook) -> bool:
+        def put() -> Transaction[bool]:
+            rows = yield _LOCK_HEADS, [webhook.task_id]
+            yield Insert("webhooks", [_webhook_row(webhook, Head(*row).seq) for row in rows], _NEW_WEBHOOK)
+            return bool(rows)
+
+        return await self._transact(put())
+
+    async def webhooks(self, task_id: str) -> list[Webhook]:
+        rows = await self._read(f"SELECT {_WEBHOOK} FROM webhooks w WHERE task_id = $1 ORDER BY id", task_id)
+        return [Webhook(*row) for row in rows]
+
+    async def delete_webhook(self, task_id: str, webhook_id: str) -> None:
+        await self._write("DELETE FROM webhooks WHERE task_id = $1 AND id = $2", task_id, webhook_id)
+
+    async def claim_webhooks(self, owner: str, limit: int) -> list[Webhook]:
+        due = f"FROM webhooks WHERE due <= now_micros() AND (owner IS NULL OR owner NOT IN {_ALIVE})"
+
+        def claim() -> Transaction[list[Row]]:
+            sql = f"""UPDATE webhooks SET owner = $1,
+                    upto = CASE WHEN sent < upto THEN upto ELSE (SELECT seq FROM tasks WHERE id = webhooks.task_id) END
+                WHERE (task_id, id) IN (SELECT task_id, id {due} ORDER BY due LIMIT $2 FOR UPDATE SKIP LOCKED)
+                RETURNING {", ".join(Webhook._fields)}"""
+            return (yield sql, owner, limit)
+
+        if not await self._read(f"SELECT 1 {due} LIMIT 1"):  # the usual case needs no write lock
+            return []
+        return [Webhook(*row) for row in await self._transact(claim())]
+
+    async def release_webhook(self, webhook: Webhook, owner: str, delay: float) -> None:
+        def release() -> Transaction[None]:
+            # With the task locked, a commit either shows in its seq here or finds the webhook idle and wakes it.
+            for row in (yield _LOCK_HEADS, [webhook.task_id]):
+                wait = round(delay * 1e6) if webhook.sent < Head(*row).seq else None
+                sql = """UPDATE webhooks SET owner = NULL, sent = $5, attempts = $6, due = now_micros() + $7
+                    WHERE task_id = $1 AND id = $2 AND nonce = $3 AND owner = $4"""
+                yield sql, webhook.task_id, webhook.id, webhook.nonce, owner, webhook.sent, webhook.attempts, wait
+
+        await self._transact(release())
+
+
+def _commit(writes: Sequence[Write]) -> Transaction[tuple[list[bool], bool]]:
+    existing = list({write.head.id for write in writes if write.fence is not Fence.ABSENT or write.retried})
+    before = {row[0]: Head(*row) for row in (yield _LOCK_HEADS, existing)} if existing else {}
+    keys = {write.key.key: write.key for write in reversed(writes) if write.key}  # the first use of each
+    rows = yield Insert("retry_keys", sorted(keys.values()), "ON CONFLICT DO NOTHING RETURNING key")
+    unused = {key for (key,) in rows}
+
+    after: dict[str, Head] = {}
+    results, log, snapshots, webhooks = [], [], {}, {}
+    for write in writes:
+        task_id = write.head.id
+        current = after.get(task_id) or before.get(task_id)
+        if (write.key and (write.key.key not in unused or keys[write.key.key] != write.key)) or not write.admit(
+            current
+        ):
+            results.append(write.landed(current))
+            continue
+        results.append(True)
+        after[task_id] = write.head
+        if write.key:
+            unused.remove(write.key.key)
+        if write.log is not None:
+            log.append((task_id, write.head.seq, write.weight, write.log))
+        if snapshot := write.snapshot:
+            snapshots[task_id] = (task_id, snapshot.seq, snapshot.private, snapshot.task, snapshot.artifacts)
+        if write.webhook:
+            webhooks[task_id, write.webhook.id] = _webhook_row(write.webhook, current.seq if current else 0)
+
+    if unused:  # their writes lost at the fence
+        yield "DELETE FROM retry_keys WHERE key = ANY($1)", list(unused)
+    moved: list[Head] = []
+    advanced: list[Head] = []
+    for head in after.values():
+        old = before.get(head.id)
+        same = old and (old.state, old.updated, old.owner) == (head.state, head.updated, head.owner)
+        (advanced if same else moved).append(head)
+    yield Insert("tasks", moved, _MOVE)
+    yield Insert("tasks", advanced, _ADVANCE)
+    yield Insert("snapshots", list(snapshots.values()), _NEW_SNAPSHOT)
+    yield Insert("log", log)
+    yield Insert("webhooks", list(webhooks.values()), _NEW_WEBHOOK)
+    woken: list[Row] = []
+    if may_have_webhooks := [*(before.keys() & after.keys()), *(task_id for task_id, _ in webhooks)]:
+        sql = "UPDATE webhooks SET due = now_micros() WHERE task_id = ANY($1) AND due IS NULL RETURNING 1"
+        woken = yield sql, may_have_webhooks
+    left = [before[head.id] for head in moved if head.id in before]
+    yield Insert("tallies", tallies.changes(left, moved), _ADD_TALLY)
+    return results, bool(woken)
+
+
+def _webhook_row(webhook: Webhook, start: int) -> Row:
+    return (*webhook._replace(sent=start, upto=start, attempts=0), None, None)
+
+
+def _states(query: Query) -> list[int]:
+    return [int(query.state)] if query.state else list(TRANSITIONS)
+
+
+def _state_filter(query: Query) -> str:
+    return f"AND state = {int(query.state)}" if query.state else ""

@@ -1,0 +1,140 @@
+"""SQLite in WAL mode. One thread writes and waits for fsync; reads never block, so they run on the loop."""
+
+import asyncio
+import os
+import re
+import time
+from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
+from itertools import chain
+from typing import Any
+
+import apsw
+import orjson
+
+from a2a_grpc.errors import ConfigurationError
+from a2a_grpc.store.schema import MIGRATIONS, pending_migrations
+from a2a_grpc.store.sql import Insert, Row, SqlStore, Statement, T, Transaction
+
+_APPLICATION_ID = int.from_bytes(b"A2Ag")
+_BUSY_MILLISECONDS = 5000
+_ROWS_PER_INSERT = 32
+# How often to look for other processes' commits, when there have been some lately and when not.
+_BUSY_POLL, _IDLE_POLL, _LATELY = 0.005, 0.2, 10.0
+
+
+class SqliteStore(SqlStore):
+    def __init__(self, path: str) -> None:
+        super().__init__()
+        self._path = os.path.abspath(path)
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="a2a-sqlite")
+        self._data_version = 0
+        self._last_change = -_LATELY
+
+    async def open(self) -> None:
+        try:
+            os.close(os.open(self._path, os.O_CREAT | os.O_EXCL, 0o600))  # it will hold what callers said
+        except FileExistsError:
+            pass
+        except OSError as error:
+            raise ConfigurationError(f"cannot create the store {self._path}: {error.strerror}") from None
+        try:
+            await self._in_thread(self._prepare)
+            self._reader = self._connect()
+        except apsw.Error as error:
+            raise ConfigurationError(f"cannot open the store {self._path}: {error}") from None
+
+    def _connect(self) -> apsw.Connection:
+        connection = apsw.Connection(self._path, statementcachesize=512)
+        connection.set_busy_timeout(_BUSY_MILLISECONDS)
+        connection.create_scalar_function("now_micros", lambda *_: time.time_ns() // 1000, 0)
+        return connection
+
+    def _prepare(self) -> None:
+        self._writer = database = self._connect()
+        database.transaction_mode = "IMMEDIATE"
+        database.pragma("synchronous", "FULL")
+        with database:
+            tables = database.execute("SELECT count(*) FROM sqlite_schema").get
+            if tables and database.pragma("application_id") != _APPLICATION_ID:
+                raise ConfigurationError(f"{self._path} is another program's database; name a new file for the store")
+            for migration in pending_migrations(database.pragma("user_version")):
+                database.execute(migration.format(id="TEXT", blob="BLOB", clustered="WITHOUT ROWID"))
+            database.pragma("application_id", _APPLICATION_ID)
+            database.pragma("user_version", len(MIGRATIONS))
+        self._switch_to_wal()
+        database.pragma("journal_size_limit", 64 * 1024 * 1024)
+        self._data_version = database.pragma("data_version")
+
+    def _switch_to_wal(self) -> None:
+        """SQLite does not wait for the lock here, and several processes may be starting at once."""
+        deadline = time.monotonic() + _BUSY_MILLISECONDS / 1000
+        while True:
+            try:
+                self._writer.pragma("journal_mode", "WAL")
+                return
+            except apsw.BusyError:
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.01)
+
+    async def close(self) -> None:
+        self._reader.close()
+        await self._in_thread(self._writer.close)
+        self._thread.shutdown()
+
+    def _in_thread(self, function: Callable[..., T], *arguments: Any) -> asyncio.Future[T]:
+        return asyncio.get_running_loop().run_in_executor(self._thread, function, *arguments)
+
+    async def _read(self, sql: str, *parameters: Any) -> list[Row]:
+        return _execute(self._reader, sql, parameters)
+
+    async def _transact(self, transaction: Transaction[T]) -> T:
+        return await self._in_thread(self._run, transaction)
+
+    def _run(self, transaction: Transaction[T]) -> T:
+        with self._writer:
+            try:
+                statement = next(transaction)
+                while True:
+                    statement = transaction.send(self._perform(statement))
+            except StopIteration as finished:
+                result: T = finished.value
+        return result
+
+    def _perform(self, statement: Statement) -> list[Row]:
+        if not isinstance(statement, Insert):
+            return _execute(self._writer, statement[0], statement[1:])
+        # Many rows to a statement, because every step has to win the GIL back from the event loop.
+        returned: list[Row] = []
+        for start in range(0, len(statement.rows), _ROWS_PER_INSERT):
+            rows = statement.rows[start : start + _ROWS_PER_INSERT]
+            sql = _insert(statement.table, len(rows[0]), len(rows), statement.then)
+            returned += self._writer.execute(sql, list(chain.from_iterable(rows)))
+        return returned
+
+    async def changes(self) -> Collection[str] | None:
+        while True:
+            await asyncio.sleep(_BUSY_POLL if time.monotonic() - self._last_change < _LATELY else _IDLE_POLL)
+            version = await self._in_thread(self._writer.pragma, "data_version")  # our own commits leave it alone
+            if version != self._data_version:
+                self._data_version, self._last_change = version, time.monotonic()
+                return None
+
+
+def _execute(connection: apsw.Connection, sql: str, parameters: Sequence[Any]) -> list[Row]:
+    values = [orjson.dumps(value).decode() if isinstance(value, list) else value for value in parameters]
+    return list(connection.execute(_translate(sql), values))
+
+
+@lru_cache(maxsize=256)
+def _translate(sql: str) -> str:
+    sql = re.sub(r"= ANY\((\$\d+)\)", r"IN (SELECT value FROM json_each(\1))", sql)
+    return re.sub(r" FOR UPDATE( SKIP LOCKED)?", "", sql).replace("$", "?")  # a write transaction locks everything
+
+
+@lru_cache(maxsize=512)
+def _insert(table: str, columns: int, rows: int, then: str) -> str:
+    row = f"({', '.join('?' * columns)})"
+    return f"INSERT INTO {table} VALUES {', '.join([row] * rows)} {then}"
