@@ -1,0 +1,45 @@
+"""The gRPC-first Python implementation of A2A."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from a2a_grpc.agent.agent import Agent as Agent
+    from a2a_grpc.agent.agent import Extension as Extension
+    from a2a_grpc.agent.agent import Skill as Skill
+    from a2a_grpc.agent.content import Artifact as Artifact
+    from a2a_grpc.agent.content import File as File
+    from a2a_grpc.agent.content import Progress as Progress
+    from a2a_grpc.agent.context import Context as Context
+    from a2a_grpc.agent.context import Request as Request
+    from a2a_grpc.agent.outcomes import AuthRequired as AuthRequired
+    from a2a_grpc.agent.outcomes import Canceled as Canceled
+    from a2a_grpc.agent.outcomes import Completed as Completed
+    from a2a_grpc.agent.outcomes import Failed as Failed
+    from a2a_grpc.agent.outcomes import InputRequired as InputRequired
+    from a2a_grpc.agent.outcomes import Rejected as Rejected
+    from a2a_grpc.call import Principal as Principal
+    from a2a_grpc.errors import A2AError as A2AError
+    from a2a_grpc.limits import Limits as Limits
+    from a2a_grpc.server.server import Server as Server
+
+# Public names load on first use, so that the command line starts without grpc or aiohttp.
+_PUBLIC = {
+    "agent.agent": "Agent Extension Skill",
+    "agent.content": "Artifact File Progress",
+    "agent.context": "Context Request",
+    "agent.outcomes": "AuthRequired Canceled Completed Failed InputRequired Rejected",
+    "call": "Principal",
+    "errors": "A2AError",
+    "limits": "Limits",
+    "server.server": "Server",
+}
+_HOMES = {name: module for module, names in _PUBLIC.items() for name in names.split()}
+
+if not TYPE_CHECKING:
+    __all__ = sorted(_HOMES)
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'a2a_grpc' has no attribute {name!r}")
+        return getattr(import_module(f"a2a_grpc.{_HOMES[name]}"), name)

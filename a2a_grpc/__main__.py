@@ -1,0 +1,4 @@
+from a2a_grpc.cli import main
+
+if __name__ == "__main__":
+    main()

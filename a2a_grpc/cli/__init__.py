@@ -1,0 +1,24 @@
+"""The `a2a-grpc` command. Commands import what they need when they run, so that `--help` is quick."""
+
+import sys
+
+import typer
+
+from a2a_grpc.cli.serve import serve
+from a2a_grpc.errors import ConfigurationError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(serve)
+
+
+@app.callback()
+def _about() -> None:
+    """Serve and call A2A agents."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="a2a-grpc")
+    except ConfigurationError as error:
+        print(f"a2a-grpc: {error}", file=sys.stderr)
+        sys.exit(2)

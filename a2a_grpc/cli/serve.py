@@ -1,0 +1,75 @@
+"""`a2a-grpc serve`."""
+
+import logging
+import os
+import sys
+from typing import Annotated, Any
+
+import typer
+
+from a2a_grpc.cli import units
+from a2a_grpc.cli.loading import load_agent
+from a2a_grpc.defaults import GRPC_ADDRESS, HTTP_ADDRESS, STORE_URL
+from a2a_grpc.limits import Limits
+
+_DEFAULT = Limits()
+
+
+def _option(name: str, description: str, **settings: Any) -> Any:
+    """Every option can also come from the environment: --keep-finished from A2A_KEEP_FINISHED."""
+    return typer.Option(f"--{name}", envvar=f"A2A_{name.upper().replace('-', '_')}", help=description, **settings)
+
+
+def _limit(name: str, description: str, **settings: Any) -> Any:
+    return _option(name, description, rich_help_panel="Limits", **settings)
+
+
+def _time(name: str, description: str) -> Any:
+    return _limit(name, description, parser=units.seconds, metavar="TIME")
+
+
+def _size(name: str, description: str) -> Any:
+    return _limit(name, description, parser=units.size, metavar="SIZE")
+
+
+def serve(
+    agents: Annotated[list[str], typer.Argument(metavar="MODULE:AGENT...", envvar="A2A_AGENTS")],
+    grpc: Annotated[str, _option("grpc", "HOST:PORT for gRPC, or off.")] = GRPC_ADDRESS,
+    http: Annotated[str, _option("http", "HOST:PORT for HTTP, or off.")] = HTTP_ADDRESS,
+    store: Annotated[str, _option("store", "sqlite:///PATH or memory.")] = STORE_URL,
+    request_bytes: Annotated[int, _size("max-request", "Largest request.")] = _DEFAULT.request_bytes,
+    task_bytes: Annotated[int, _size("max-task", "Largest task.")] = _DEFAULT.task_bytes,
+    runs: Annotated[int, _limit("max-runs", "Most tasks running at once.")] = _DEFAULT.runs,
+    streams: Annotated[int, _limit("max-streams", "Most open streams.")] = _DEFAULT.streams,
+    keep_finished: Annotated[float, _time("keep-finished", "Life of a finished task.")] = _DEFAULT.keep_finished,
+    keep_waiting: Annotated[float, _time("keep-waiting", "Longest wait for an answer.")] = _DEFAULT.keep_waiting,
+    lease: Annotated[float, _time("lease", "Silence after which a process counts as dead.")] = _DEFAULT.lease,
+    grace: Annotated[float, _time("grace", "Time for runs to end after SIGTERM.")] = _DEFAULT.grace,
+) -> None:
+    """Serve agents over gRPC and HTTP."""
+    from a2a_grpc.server.process import run
+    from a2a_grpc.server.server import Server
+
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("a2a_grpc").setLevel(logging.INFO)
+    limits = Limits(request_bytes, task_bytes, runs, streams, keep_finished, keep_waiting, lease, grace)
+    run(
+        Server(
+            [load_agent(target) for target in agents],
+            grpc=None if grpc == "off" else grpc,
+            http=None if http == "off" else http,
+            store=store,
+            limits=limits,
+        )
+    )
+    _exit_now()
+
+
+def _exit_now() -> None:
+    """Everything is stored by now. A normal exit would wait for any handler that is still stuck in its thread."""
+    from a2a_grpc.agent.functions import threads_are_busy
+
+    if threads_are_busy():
+        logging.shutdown()
+        sys.stdout.flush()
+        os._exit(0)

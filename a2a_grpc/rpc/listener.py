@@ -1,0 +1,67 @@
+"""Our own gRPC server: the A2A service with health checks and reflection."""
+
+from typing import Any
+
+import grpc
+from google.protobuf import descriptor_pool
+from google.protobuf.descriptor_pb2 import FileDescriptorProto
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection, reflection_pb2
+
+from a2a_grpc.errors import ConfigurationError
+from a2a_grpc.limits import Limits
+from a2a_grpc.rpc.handlers import add_service
+from a2a_grpc.service.service import Service
+from a2a_grpc.wire.protobuf import true_schemas
+
+
+def server_options(limits: Limits) -> list[tuple[str, Any]]:
+    calls = limits.runs + limits.streams
+    return [
+        ("grpc.max_receive_message_length", limits.request_bytes),
+        ("grpc.max_send_message_length", -1),
+        # By default a second server would share the port in silence.
+        ("grpc.so_reuseport", 0),
+        # By default grpc cancels calls once a burst leaves 1,000 waiting for the loop.
+        ("grpc.server.max_pending_requests", calls),
+        ("grpc.server.max_pending_requests_hard_limit", calls),
+    ]
+
+
+class GrpcListener:
+    def __init__(self, service: Service) -> None:
+        self._server = grpc.aio.server(options=server_options(service.limits))
+        self._health = health.aio.HealthServicer()
+        add_service(self._server, service)
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
+        self._names = _add_reflection(self._server)
+
+    def bind(self, address: str) -> int:
+        try:
+            return self._server.add_insecure_port(address)
+        except RuntimeError:
+            raise ConfigurationError(f"cannot listen for gRPC on {address}; is it in use?") from None
+
+    async def start(self) -> None:
+        await self.set_serving(False)
+        await self._server.start()
+
+    async def set_serving(self, serving: bool) -> None:
+        status = health_pb2.HealthCheckResponse.SERVING if serving else health_pb2.HealthCheckResponse.NOT_SERVING
+        for name in ("", *self._names):
+            await self._health.set(name, status)
+
+    async def stop(self, grace: float) -> None:
+        await self._server.stop(grace)
+
+
+def _add_reflection(server: grpc.aio.Server) -> list[str]:
+    """From a pool of our own, because the default one holds our classes under private names."""
+    pool = descriptor_pool.DescriptorPool()
+    standard = [FileDescriptorProto.FromString(each.DESCRIPTOR.serialized_pb) for each in (health_pb2, reflection_pb2)]
+    files = [*true_schemas(), *standard]
+    for file in files:
+        pool.Add(file)
+    names = [f"{file.package}.{service.name}" for file in files for service in file.service]
+    reflection.enable_server_reflection(names, server, pool)
+    return names

@@ -1,0 +1,37 @@
+"""Runs a server as the process's main job."""
+
+import asyncio
+import gc
+import logging
+import signal
+
+import uvloop
+
+from a2a_grpc.server.server import Server
+
+log = logging.getLogger("a2a_grpc")
+
+
+def run(server: Server) -> None:
+    """Serves on uvloop until SIGTERM or SIGINT. A second signal skips what is left of the grace period."""
+    loop = uvloop.new_event_loop()
+    asyncio.set_event_loop(loop)
+    # Not asyncio.run, which would wait for ever for a handler that ignores its cancellation.
+    loop.run_until_complete(_serve(server))
+
+
+async def _serve(server: Server) -> None:
+    signals = asyncio.Semaphore(0)
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, signals.release)
+    await server.start()
+    gc.freeze()  # what is loaded by now stays, and full collections need not walk it
+    names = ", ".join(agent.name for agent in server.service.agents.values())
+    places = [place for place in (server.grpc_address and f"grpc://{server.grpc_address}", server.http_url) if place]
+    log.info("Serving %s on %s", names, " and ".join(places))
+    await signals.acquire()
+    log.info("Shutting down")
+    impatience = asyncio.create_task(signals.acquire())
+    impatience.add_done_callback(lambda _: server.hurry())
+    await server.stop()
+    impatience.cancel()

@@ -1,0 +1,89 @@
+"""Writes JSON replies and server-sent events."""
+
+import asyncio
+from collections.abc import Callable
+from math import ceil
+
+from aiohttp import web
+
+from a2a_grpc.call import Call
+from a2a_grpc.engine.streams import Stream
+from a2a_grpc.errors import A2AError
+from a2a_grpc.limits import KEEP_ALIVE_SECONDS
+from a2a_grpc.service.service import public_error
+from a2a_grpc.wire.formats import Format
+
+_SSE_HEADERS = {"Content-Type": "text/event-stream", "Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
+# With no blank line after it: some clients fail on a comment that is a block of its own.
+_PING = b": ping\n"
+
+
+def json_response(request: web.Request, body: bytes, call: Call | None = None, status: int = 200) -> web.Response:
+    accept = request.headers.get("accept", "")
+    only_a2a = "a2a+json" in accept and "application/json" not in accept and "*/*" not in accept
+    headers = {"Content-Type": "application/a2a+json" if only_a2a else "application/json"}
+    return web.Response(body=body, status=status, headers=_with_extensions(headers, call))
+
+
+def error_response(request: web.Request, body: bytes, error: A2AError, status: int) -> web.Response:
+    response = json_response(request, body, status=status)
+    if error.retry_after is not None:
+        response.headers["Retry-After"] = str(ceil(error.retry_after))
+    for challenge in error.challenges:
+        response.headers.add("WWW-Authenticate", challenge)
+    return response
+
+
+def _with_extensions(headers: dict[str, str], call: Call | None) -> dict[str, str]:
+    return {**headers, "A2A-Extensions": ",".join(call.extensions)} if call and call.extensions else headers
+
+
+class EventSender:
+    """Sends streams as SSE. One timer keeps them all alive, so that an idle stream costs none of its own."""
+
+    def __init__(self) -> None:
+        self._open: set[Stream] = set()
+        self._timer: asyncio.TimerHandle | None = None
+
+    async def send(
+        self,
+        request: web.Request,
+        call: Call,
+        stream: Stream,
+        form: Format,
+        envelope: tuple[bytes, bytes],
+        encode_error: Callable[[A2AError], bytes],
+    ) -> web.StreamResponse:
+        """`envelope` is what goes before and after each event's JSON."""
+        before, after = b"data: " + envelope[0], envelope[1] + b"\n\n"
+        between, headers = after + before, _with_extensions(_SSE_HEADERS, call)
+        with stream:
+            events = await stream.read(form)
+            if stream.finished:  # the whole reply can go out in one write
+                return web.Response(body=before + between.join(events or ()) + after, headers=headers)
+            response = web.StreamResponse(headers=headers)
+            self._watch(stream)
+            try:
+                await response.prepare(request)
+                while events is not None:
+                    await response.write(before + between.join(events) + after if events else _PING)
+                    try:
+                        events = await stream.read(form)
+                    except Exception as error:
+                        await response.write(b"event: error\ndata: " + encode_error(public_error(error)) + b"\n\n")
+                        break
+            except ConnectionError:
+                pass  # the reader has gone, and the task goes on
+            finally:
+                self._open.discard(stream)
+            return response
+
+    def _watch(self, stream: Stream) -> None:
+        self._open.add(stream)
+        if self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(KEEP_ALIVE_SECONDS, self._ping)
+
+    def _ping(self) -> None:
+        self._timer = asyncio.get_running_loop().call_later(KEEP_ALIVE_SECONDS, self._ping) if self._open else None
+        for stream in self._open:
+            stream.nudge()

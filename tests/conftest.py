@@ -1,0 +1,69 @@
+from contextlib import AsyncExitStack
+
+import pytest
+import uvloop
+from hypothesis import settings
+
+from a2a_grpc import Agent, Server
+from tests.support.callers import CALLERS
+from tests.support.process import ServerProcess
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=100)
+settings.load_profile("seeded")
+
+
+def pytest_asyncio_loop_factories(config, item):
+    return {"uvloop": uvloop.new_event_loop}
+
+
+@pytest.fixture
+async def stack():
+    async with AsyncExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def sqlite_url(tmp_path):
+    return f"sqlite:///{tmp_path}/tasks.db"
+
+
+@pytest.fixture(params=["memory", "sqlite"])
+def store_url(request):
+    """Runs a test once for each store."""
+    return "memory" if request.param == "memory" else request.getfixturevalue(f"{request.param}_url")
+
+
+@pytest.fixture
+def serve(stack):
+    """Starts a server on free ports, for an agent, a list of them, or just a handler."""
+
+    async def serve(agents, store="memory", **options):
+        if callable(agents):
+            handler, agents = agents, Agent("Test", "An agent under test")
+            agents.handler(handler)
+        server = Server(agents, store=store, **{"grpc": "127.0.0.1:0", "http": "127.0.0.1:0", **options})
+        await server.start()
+        stack.push_async_callback(server.stop, 0)
+        return server
+
+    return serve
+
+
+@pytest.fixture(params=CALLERS, ids=lambda kind: kind.name)
+def connect(request, stack):
+    """Runs a test once for each binding."""
+    return lambda server: stack.push_async_exit(request.param(server))
+
+
+@pytest.fixture
+def spawn(tmp_path):
+    """Runs `a2a-grpc serve` with these arguments."""
+    servers = []
+
+    async def spawn(*arguments, **options):
+        servers.append(ServerProcess(tmp_path / f"server-{len(servers)}.log", *arguments, **options))
+        return await servers[-1].ready()
+
+    yield spawn
+    for server in servers:
+        server.kill()

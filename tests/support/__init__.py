@@ -1,0 +1,1 @@
+"""Drivers and helpers that the tests share."""
