@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from a2a_grpc.agent.content import Artifact as Artifact
     from a2a_grpc.agent.content import File as File
     from a2a_grpc.agent.content import Progress as Progress
+    from a2a_grpc.agent.context import Cancellation as Cancellation
     from a2a_grpc.agent.context import Context as Context
     from a2a_grpc.agent.context import Request as Request
     from a2a_grpc.agent.outcomes import AuthRequired as AuthRequired
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 _PUBLIC = {
     "agent.agent": "Agent Extension Skill",
     "agent.content": "Artifact File Progress",
-    "agent.context": "Context Request",
+    "agent.context": "Cancellation Context Request",
     "agent.outcomes": "AuthRequired Canceled Completed Failed InputRequired Rejected",
     "call": "Principal",
     "errors": "A2AError",

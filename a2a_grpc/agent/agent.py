@@ -54,9 +54,12 @@ class Agent:
     icon_url: str | None = None
     # How many times a run whose process died is started again from its last checkpoint.
     retries: int = 0
+    # Joins consecutive text chunks that wait for the same commit into one event. No chunk is delayed for it.
+    merge_chunks: bool = False
 
     run: Callable[[Any], Any] | None = field(default=None, init=False, repr=False)
     reply_hook: Callable[[Any], Any] | None = field(default=None, init=False, repr=False)
+    cancel_hook: Callable[[Any], Any] | None = field(default=None, init=False, repr=False)
 
     def __post_init__(self) -> None:
         self.id = self.id or slug(self.name)
@@ -79,4 +82,9 @@ class Agent:
         What it returns is sent as a direct Message, and no task is made. None leaves the request to the handler.
         """
         self.reply_hook = as_async(function)
+        return function
+
+    def on_cancel(self, function: F) -> F:
+        """Registers a hook that gets a Cancellation after each cancel, to undo what the task began elsewhere."""
+        self.cancel_hook = as_async(function)
         return function

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from a2a_grpc import types as pb
@@ -67,6 +68,24 @@ class Request:
     @property
     def headers(self) -> Mapping[str, str]:
         """HTTP headers or gRPC metadata, by lower-case name. They are never stored, so a retry has none."""
+        return self.call.headers
+
+
+@dataclass(frozen=True, slots=True)
+class Cancellation:
+    """What the cancel hook gets, in the process that took the request."""
+
+    task: pb.Task
+    state: dict[str, Any]  # as last saved
+    was_running: bool  # then its handler gets CancelledError as well
+    call: Call = field(repr=False)
+
+    @property
+    def task_id(self) -> str:
+        return self.task.id
+
+    @property
+    def headers(self) -> Mapping[str, str]:
         return self.call.headers
 
 

@@ -2,17 +2,19 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Coroutine, Mapping
+from typing import Any, TypeVar
 
 from a2a_grpc import types as pb
 from a2a_grpc.agent.agent import Agent
 from a2a_grpc.agent.content import to_message
+from a2a_grpc.agent.context import Cancellation
 from a2a_grpc.agent.schemas import read_answer
 from a2a_grpc.call import Call
+from a2a_grpc.engine import saved
 from a2a_grpc.engine.committer import Committer, store_unavailable
 from a2a_grpc.engine.reading import current, fill, find
-from a2a_grpc.engine.run import Run
+from a2a_grpc.engine.run import Run, report_failure
 from a2a_grpc.engine.streams import Feeds, TaskStream
 from a2a_grpc.errors import (
     InvalidParams,
@@ -28,6 +30,8 @@ from a2a_grpc.state.fold import Fold, Snapshot
 from a2a_grpc.state.machine import AT_REST, CANCELED, SUBMITTED, TERMINAL, state_name
 from a2a_grpc.state.records import Record, Status, encode
 from a2a_grpc.store.base import Fence, Head, RetryKey, Store, Stored, Webhook, Write
+
+T = TypeVar("T")
 
 # For stopped handlers to clean up at shutdown, and for their last writes.
 _SETTLE_SECONDS = 3.0
@@ -51,6 +55,7 @@ class Engine:
         self.feeds = Feeds(store, limits.streams)
         self.active: set[Run] = set()
         self.owned: dict[str, Run] = {}
+        self._errands: set[asyncio.Task[Any]] = set()
         self.accepting = False
         self.hurried = False  # cuts a drain's grace period short
 
@@ -95,14 +100,28 @@ class Engine:
             raise UnsupportedOperation(f"task {task_id} is {state_name(stored.head.state)}, so it has no more events")
         return _opened(stream, current(stored), None)
 
-    async def cancel(self, scope: str, task_id: str) -> Snapshot:
-        stored = await find(self.store, scope, task_id)
+    async def cancel(self, agent: Agent, call: Call, task_id: str) -> Snapshot:
+        stored = await find(self.store, call.scope, task_id)
         if stored.head.state not in TERMINAL:
-            await self.interrupt(stored.head, Fence.UNFINISHED, CANCELED)
-            stored = await find(self.store, scope, task_id)  # whoever won, the reply is what is stored
+            stored = await asyncio.shield(self._spawn(self._cancel(agent, call, stored.head)))
             if stored.head.state == CANCELED:
                 return current(stored)
         raise TaskNotCancelable(f"task {task_id} is already {state_name(stored.head.state)}")
+
+    async def _cancel(self, agent: Agent, call: Call, head: Head) -> Stored:
+        won = await self.interrupt(head, Fence.UNFINISHED, CANCELED)
+        stored = await find(self.store, head.scope, head.id)  # whoever won, the reply is what is stored
+        if won and agent.cancel_hook:
+            fold = Fold.restore(stored.snapshot, stored.tail)
+            task, state = fill(pb.Task(), fold.snapshot(stored.head.seq)), saved.restore(fold.checkpoint)[0]
+            self._spawn(_tell(agent, Cancellation(task, state, head.owner is not None, call)))
+        return stored
+
+    def _spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """For work that must outlive the request that began it."""
+        self._errands.add(errand := asyncio.create_task(work))
+        errand.add_done_callback(self._errands.discard)
+        return errand
 
     async def interrupt(
         self, head: Head, fence: Fence | tuple[int, int], state: pb.TaskState, reason: str = ""
@@ -204,9 +223,19 @@ class Engine:
         await _until(lambda: not self.active or self.hurried, grace)
         for run in list(self.active):
             run.shut_down()
-        await _until(lambda: not self.active, _SETTLE_SECONDS)
+        await _until(lambda: not self.active and not self._errands, _SETTLE_SECONDS)
         for run in list(self.active):
             run.journal.lose()
+        for errand in self._errands:
+            errand.cancel()
+
+
+async def _tell(agent: Agent, cancellation: Cancellation) -> None:
+    try:
+        assert agent.cancel_hook
+        await agent.cancel_hook(cancellation)
+    except Exception as error:
+        report_failure(agent, error, cancellation.task_id)
 
 
 async def _until(condition: Callable[[], bool], seconds: float) -> None:

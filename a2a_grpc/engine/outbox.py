@@ -17,8 +17,8 @@ from a2a_grpc.values import NOT_UNICODE
 
 class Outbox:
     __slots__ = (
-        "_chunks", "_context_id", "_task_id", "limit", "made", "named", "open", "records", "replay",
-        "size", "state", "weight",
+        "_chunks", "_context_id", "_task_id", "limit", "made", "merges", "named", "open", "records",
+        "replay", "size", "state", "weight",
     )  # fmt: skip
 
     def __init__(self, task_id: str, context_id: str, size: int, limit: int) -> None:
@@ -31,9 +31,15 @@ class Outbox:
         self.named: dict[str, str] = {}  # ids of open artifacts by name; yielded strings go to the one named ""
         self.open: dict[str, None] = {}  # ids of all open artifacts
         self.replay: Replay | None = None
+        self.merges = False
         self._chunks: list[str] | None = None  # of the last record, while a yielded string can join it
 
     def take(self) -> tuple[list[Record], int]:
+        if self.merges:
+            for record in self.records:
+                if isinstance(record, Text):
+                    self.weight -= (len(record.chunks) - 1) * EVENT_BYTES
+                    record.chunks = ["".join(record.chunks)]
         taken = self.records, self.weight
         self.records, self.weight, self._chunks = [], 0, None
         return taken

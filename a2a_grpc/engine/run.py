@@ -83,7 +83,7 @@ class Run:
         self.attempt = 0
         self.stop_reason = ""
         outbox = Outbox(head.id, head.context_id, head.size, host.limits.task_bytes)
-        outbox.made = len(fold.artifacts)
+        outbox.made, outbox.merges = len(fold.artifacts), agent.merge_chunks
         self.journal = Journal(host.committer, head, fold, outbox, self._journal_changed)
         self.context = Context(request, call, self, saved.restore(fold.checkpoint)[0], answer)
 
@@ -288,9 +288,8 @@ class Run:
 
     async def checkpoint(self) -> None:
         self._put(None)
-        if self._retry:
-            self._save(self._retry)
-            self.journal.touch()
+        self._save(self._retry)
+        self.journal.touch()
         await self.flush()
 
     async def earlier_tasks(self, limit: int) -> list[pb.Task]:

@@ -96,10 +96,10 @@ class Service:
         )
 
     async def cancel_task(self, request: pb.CancelTaskRequest, call: Call) -> pb.Task:
-        await self._gate.enter(call, request.tenant)
+        agent = await self._gate.enter(call, request.tenant)
         validate.check_id(request.id, "id")
         validate.check_metadata(request.metadata)
-        return reading.fill(pb.Task(), await self._engine.cancel(call.scope, request.id))
+        return reading.fill(pb.Task(), await self._engine.cancel(agent, call, request.id))
 
     async def subscribe_to_task(self, request: pb.SubscribeToTaskRequest, call: Call) -> Stream:
         await self._gate.enter(call, request.tenant)
