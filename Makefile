@@ -2,13 +2,17 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: run test lint proto bench
+.PHONY: run test interop lint proto bench
 
 run: $(READY)  ## Serve the example agent
 	cd examples && ../$(BIN)/a2a-grpc serve poet:agent
 
 test: $(READY)
 	$(BIN)/pytest -q
+
+interop: $(READY)  ## Test against other implementations; docs/interop.md lists the tools it needs
+	$(BIN)/python -m tests.interop.peers
+	$(BIN)/pytest -q tests/interop
 
 lint: $(READY)
 	$(BIN)/ruff check .

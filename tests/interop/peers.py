@@ -1,0 +1,83 @@
+"""Installs the pinned peers. `python -m tests.interop.peers` installs them all; otherwise each comes on first use.
+
+They live in the user's cache folder, under a digest of their pins, so every checkout shares one copy.
+"""
+
+import fcntl
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+import tomllib
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+HERE = Path(__file__).parent
+ROOT = HERE.parents[1]
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "a2a-grpc-peers"
+
+
+def tool(name):
+    """A program's path. A missing one is a failure, never a skip."""
+    if path := shutil.which(name):
+        return path
+    raise RuntimeError(f"the interoperability tests need `{name}` on PATH; see docs/interop.md")
+
+
+def _installed(name, pins, install):
+    folder = CACHE / f"{name}-{hashlib.sha256(pins.encode()).hexdigest()[:12]}"
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with Path(f"{folder}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (folder / "ready").exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+            install(folder)
+            (folder / "ready").touch()
+    return folder
+
+
+def node_modules(beside=HERE):
+    """Links the npm peers into a folder, so that the scripts in and below it can import them."""
+
+    def install(folder):
+        for name in ("package.json", "package-lock.json"):
+            shutil.copy(HERE / name, folder)
+        command = [tool("npm"), "ci", "--ignore-scripts", "--no-audit", "--no-fund", "--loglevel=error"]
+        subprocess.run(command, cwd=folder, check=True)
+
+    modules = _installed("node", (HERE / "package-lock.json").read_text(), install) / "node_modules"
+    link = Path(beside) / "node_modules"
+    if not link.is_symlink():
+        shutil.rmtree(link, ignore_errors=True)  # left by updating the lock file
+    if link.resolve() != modules.resolve():
+        link.unlink(missing_ok=True)
+        link.symlink_to(modules)
+    return link
+
+
+def _python(name, *requirements):
+    def install(folder):
+        subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
+        pip = [sys.executable, "-m", "pip", "--python", folder / "bin/python", "--disable-pip-version-check"]
+        subprocess.run([*pip, "install", "--quiet", "--no-compile", *requirements], check=True)
+
+    return _installed(name, " ".join([sys.version, *requirements]), install) / "bin/python"
+
+
+def python03():
+    """An interpreter with a2a-sdk 0.3, client and server, and without this project."""
+    return _python("sdk03", "a2a-sdk[grpc,http-server,signing]==0.3.26", "uvicorn")
+
+
+def python_adk():
+    """An interpreter with Google's ADK and this project's dependencies. The project itself comes by PYTHONPATH."""
+    ours = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    return _python("adk", "google-adk[a2a]==2.17.1", "a2a-sdk[http-server]==1.4.1", *ours)
+
+
+if __name__ == "__main__":
+    with ThreadPoolExecutor() as pool:
+        for job in [pool.submit(peer) for peer in (node_modules, python03, python_adk)]:
+            print(job.result())
