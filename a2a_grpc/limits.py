@@ -37,6 +37,23 @@ MEMORY_STORE_BYTES = 256 * MIB
 KEEP_ALIVE_SECONDS = 15.0
 CARD_MAX_AGE = 300
 
+MAX_CARD_BYTES = 4 * MIB
+MAX_CARD_SIGNATURES = 32
+MAX_TOKEN_BYTES = 16 * KIB
+MIN_RSA_BITS = 2048
+# Verified tokens that one scheme remembers, and the clock skew allowed in their times.
+CACHED_TOKENS = 10_000
+CLOCK_SKEW_SECONDS = 30
+# A JWK Set's size, how long it is used, the least time between two fetches, and the longest fetch.
+JWKS_BYTES = 1 * MIB
+JWKS_SECONDS = 300.0
+JWKS_COOLDOWN_SECONDS = 5.0
+JWKS_TIMEOUT_SECONDS = 5.0
+# Past this size, a request's credentials are checked before its body is read.
+UNCHECKED_BODY_BYTES = 64 * KIB
+# Seconds between looks at the certificate files.
+TLS_RELOAD_SECONDS = 2.0
+
 
 @dataclass(frozen=True, slots=True)
 class Limits:

@@ -1,0 +1,77 @@
+"""A JWK Set at a URL, cached."""
+
+import asyncio
+import logging
+from time import monotonic
+from typing import Any
+from urllib.parse import urlsplit
+
+import aiohttp
+
+from a2a_grpc.auth.jose import MALFORMED, Key, keys_in_set, matching
+from a2a_grpc.auth.network import is_loopback
+from a2a_grpc.errors import A2AError, ConfigurationError, Unavailable
+from a2a_grpc.limits import JWKS_BYTES, JWKS_COOLDOWN_SECONDS, JWKS_SECONDS, JWKS_TIMEOUT_SECONDS
+from a2a_grpc.wire.protojson import loads
+
+log = logging.getLogger("a2a_grpc")
+
+
+class Jwks:
+    """Fetched when it is old or lacks a key, but once per cooldown at most. Keys past their time are never used.
+
+    With `issuer`, the URL is that issuer's discovery document, which names the set.
+    """
+
+    def __init__(self, url: str, *, issuer: str = "", allow_http: bool = False) -> None:
+        self._url, self._issuer, self._allow_http = url, issuer, allow_http
+        self._check(url)
+        self._keys: list[Key] = []
+        self._fetching: asyncio.Task[None] | None = None
+        self._next_fetch = self.expires = float("-inf")  # on the monotonic clock
+
+    async def __call__(self, key_id: str | None, _jku: str | None = None) -> list[Key]:
+        if monotonic() >= self.expires or not matching(self._keys, key_id):
+            if monotonic() >= self._next_fetch:
+                self._next_fetch = monotonic() + JWKS_TIMEOUT_SECONDS + JWKS_COOLDOWN_SECONDS
+                self._fetching = asyncio.create_task(self._refresh())
+            if self._fetching and not self._fetching.done():
+                await asyncio.shield(self._fetching)  # others are waiting for it too
+            if monotonic() >= self.expires:
+                raise Unavailable("the signing keys cannot be fetched", retry_after=JWKS_COOLDOWN_SECONDS)
+        return matching(self._keys, key_id)
+
+    async def _refresh(self) -> None:
+        try:
+            async with asyncio.timeout(JWKS_TIMEOUT_SECONDS), aiohttp.ClientSession() as session:
+                document = await _get(session, self._url)
+                if self._issuer:
+                    if (named := document["issuer"]) != self._issuer:
+                        raise ValueError(f"it is for the issuer {named!r}, not {self._issuer!r}")
+                    document = await _get(session, self._check(document["jwks_uri"]))
+            self._keys, self.expires = keys_in_set(document), monotonic() + JWKS_SECONDS
+        except (OSError, aiohttp.ClientError, A2AError, ConfigurationError, *MALFORMED) as error:
+            log.warning("Cannot fetch signing keys from %s: %s %.300a", self._url, type(error).__name__, str(error))
+        finally:
+            self._next_fetch = monotonic() + JWKS_COOLDOWN_SECONDS
+
+    def _check(self, url: str) -> str:
+        parts = urlsplit(url)
+        plain = parts.scheme == "http" and (self._allow_http or is_loopback(parts.hostname or ""))
+        if parts.username is not None:
+            raise ConfigurationError("the URL of public keys must hold no user name or password")
+        if not (parts.hostname and (parts.scheme == "https" or plain)):
+            raise ConfigurationError(f"keys come only from https URLs or from loopback, not from {url!r}")
+        return url
+
+
+async def _get(session: aiohttp.ClientSession, url: str) -> Any:
+    async with session.get(url, allow_redirects=False) as response:
+        if response.status != 200:
+            raise ValueError(f"{url} answered {response.status}")
+        body = bytearray()
+        async for chunk in response.content.iter_any():
+            body += chunk
+            if len(body) > JWKS_BYTES:
+                raise ValueError(f"{url} is larger than {JWKS_BYTES} bytes")
+    return loads(bytes(body))
