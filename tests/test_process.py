@@ -1,0 +1,102 @@
+"""The real command: killed, restarted and asked to stop."""
+
+import asyncio
+import signal
+import subprocess
+import sys
+
+import pytest
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+from tests.support.callers import GrpcCaller, JsonRpcCaller
+from tests.support.process import ROOT
+from tests.support.tasks import eventually, output, reaches, refused, state, status_text, streamed_output
+
+WORKER = "tests.support.agents:agent"
+
+
+async def test_after_kill_9_what_was_seen_is_stored_and_nothing_stays_working(spawn, sqlite_url):
+    options = (WORKER, "--store", sqlite_url, "--lease", "1s")
+    server = await spawn(*options)
+    async with GrpcCaller(server) as caller:
+        parked, silent = await caller.send("ask before"), await caller.start("sleep 600")
+        async with caller.send_stream("count 100000") as stream:
+            seen = [await anext(stream) for _ in range(50)]
+            server.kill()
+            with refused("UNAVAILABLE"):
+                async for event in stream:
+                    seen.append(event)
+
+    async with JsonRpcCaller(await spawn(*options)) as caller:
+        assert output(await caller.send("after", taskId=parked["id"])) == "before after"
+        assert "stopped" in status_text(await reaches(caller, silent["id"], "FAILED"))
+        assert output(await reaches(caller, seen[0]["task"]["id"], "FAILED")).startswith(streamed_output(seen))
+
+
+@pytest.mark.parametrize("kind", [GrpcCaller, JsonRpcCaller])
+async def test_sigterm_drains_and_settles(spawn, sqlite_url, kind):
+    server = await spawn(WORKER, "--store", sqlite_url, "--grace", "3s")
+    async with kind(server) as caller, GrpcCaller(server) as prober:
+
+        async def health():
+            return (await health_pb2_grpc.HealthStub(prober.channel).Check(health_pb2.HealthCheckRequest())).status
+
+        async def is_not_serving():
+            return await health() == health_pb2.HealthCheckResponse.NOT_SERVING
+
+        assert await health() == health_pb2.HealthCheckResponse.SERVING
+        parked = await caller.send("ask x")
+        async with (
+            caller.subscribe(parked["id"]) as idle,
+            caller.send_stream("sleep 600") as slow,
+            caller.send_stream("sleep 1") as quick,
+        ):
+            slow_id = (await anext(slow))["task"]["id"]
+            await anext(idle), await anext(quick)
+            server.process.send_signal(signal.SIGTERM)
+            await eventually(is_not_serving)
+            with refused("UNAVAILABLE"):
+                await caller.send("sleep 0")
+            assert state([event async for event in quick][-1]) == "COMPLETED"
+            assert state([event async for event in slow][-1]) == "FAILED"
+            with refused("UNAVAILABLE"):
+                await anext(idle)
+    assert await server.wait() == 0 and "Traceback" not in server.log
+
+    async with kind(await spawn(WORKER, "--store", sqlite_url)) as caller:
+        assert [state(await caller.get(each)) for each in (slow_id, parked["id"])] == ["FAILED", "INPUT_REQUIRED"]
+
+
+async def test_a_second_signal_skips_the_grace_period_and_a_stuck_thread(spawn):
+    server = await spawn("tests.support.agents:stuck", "--store", "memory", "--grace", "10m")
+    async with GrpcCaller(server) as caller:
+        await caller.start("go")
+    server.process.send_signal(signal.SIGINT)
+    await eventually(lambda: "Shutting down" in server.log)
+    server.process.send_signal(signal.SIGINT)
+    assert await server.wait() == 0
+
+
+async def test_a_users_mistake_gets_one_clear_line(serve, tmp_path):
+    busy = await serve(lambda ctx: None)
+    (tmp_path / "notes.txt").write_text("not a database, " * 100)
+    free = ["--grpc", "127.0.0.1:0", "--http", "127.0.0.1:0", "--store", "memory"]
+
+    async def complaint(target, *options):
+        command = [sys.executable, "-m", "a2a_grpc", "serve", target, *free, *options]
+        result = await asyncio.to_thread(subprocess.run, command, cwd=ROOT, capture_output=True, text=True, timeout=100)
+        assert result.returncode == 2 and "Traceback" not in result.stderr, result.stderr
+        return result.stderr
+
+    assert "no module 'absent'" in await complaint("absent:agent")
+    assert "try examples.poet:agent" in await complaint("examples.poet:bard")
+    assert "not a database" in await complaint(WORKER, "--store", f"sqlite:///{tmp_path}/notes.txt")
+    assert "cannot listen for gRPC" in await complaint(WORKER, "--grpc", busy.grpc_address)
+    assert "cannot listen for HTTP" in await complaint(WORKER, "--http", busy.http_url.removeprefix("http://"))
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_both_import_orders_with_the_official_sdk(order):
+    imports = ["import a2a.types, a2a.compat.v0_3.a2a_v0_3_pb2", "from a2a_grpc import Server, types"][::order]
+    check = "assert a2a.types.Task.FromString(types.Task(id='t').SerializeToString()).id == 't'"
+    subprocess.run([sys.executable, "-c", "\n".join([*imports, check])], check=True)
