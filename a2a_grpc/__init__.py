@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from a2a_grpc.call import Principal as Principal
     from a2a_grpc.errors import A2AError as A2AError
     from a2a_grpc.limits import Limits as Limits
+    from a2a_grpc.push.receiver import PushReceiver as PushReceiver
+    from a2a_grpc.push.settings import Push as Push
     from a2a_grpc.server.server import Server as Server
 
 # Public names load on first use, so that the command line starts without grpc or aiohttp.
@@ -33,6 +35,8 @@ _PUBLIC = {
     "call": "Principal",
     "errors": "A2AError",
     "limits": "Limits",
+    "push.receiver": "PushReceiver",
+    "push.settings": "Push",
     "server.server": "Server",
 }
 _HOMES = {name: module for module, names in _PUBLIC.items() for name in names.split()}

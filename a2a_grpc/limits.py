@@ -33,6 +33,14 @@ HANDLER_THREADS = 64
 # The memory store drops its oldest tasks to stay under this.
 MEMORY_STORE_BYTES = 256 * MIB
 
+MAX_WEBHOOKS = 16  # for one task
+MAX_WEBHOOK_FIELD = 8 * KIB  # its URL, token or credentials
+# Webhooks being served at once by one process, and connections to one receiver.
+DELIVERIES = 10_000
+DELIVERIES_PER_HOST = 512
+# A notification takes no more of a backlog of chunks once it has this much.
+NOTIFICATION_CHARACTERS = 16 * KIB
+
 # Seconds between comments on a silent SSE stream, and for which a card may be cached.
 KEEP_ALIVE_SECONDS = 15.0
 CARD_MAX_AGE = 300

@@ -9,7 +9,7 @@ from a2a_grpc.agent.content import to_metadata
 _USUAL_MODES = ("text/plain", "application/json")
 
 
-def build_card(agent: Agent, interfaces: Iterable[pb.AgentInterface]) -> pb.AgentCard:
+def build_card(agent: Agent, interfaces: Iterable[pb.AgentInterface], *, push: bool) -> pb.AgentCard:
     extensions = [
         pb.AgentExtension(
             uri=each.uri, description=each.description, required=each.required, params=to_metadata(each.params)
@@ -24,7 +24,7 @@ def build_card(agent: Agent, interfaces: Iterable[pb.AgentInterface]) -> pb.Agen
         provider=agent.provider and pb.AgentProvider(organization=agent.provider[0], url=agent.provider[1]),
         documentation_url=agent.documentation_url,
         icon_url=agent.icon_url,
-        capabilities=pb.AgentCapabilities(streaming=True, push_notifications=False, extensions=extensions),
+        capabilities=pb.AgentCapabilities(streaming=True, push_notifications=push, extensions=extensions),
         default_input_modes=agent.input_modes or _USUAL_MODES,
         default_output_modes=agent.output_modes or _USUAL_MODES,
         # The protocol wants at least one skill, and at least one tag on each.

@@ -11,6 +11,7 @@ from a2a_grpc.cli import units
 from a2a_grpc.cli.loading import load_agent
 from a2a_grpc.defaults import GRPC_ADDRESS, HTTP_ADDRESS, STORE_URL
 from a2a_grpc.limits import Limits
+from a2a_grpc.push.settings import Push
 
 _DEFAULT = Limits()
 
@@ -37,6 +38,10 @@ def serve(
     grpc: Annotated[str, _option("grpc", "HOST:PORT for gRPC, or off.")] = GRPC_ADDRESS,
     http: Annotated[str, _option("http", "HOST:PORT for HTTP, or off.")] = HTTP_ADDRESS,
     store: Annotated[str, _option("store", "sqlite:///PATH or memory.")] = STORE_URL,
+    push: Annotated[bool, typer.Option(envvar="A2A_PUSH", help="Send push notifications.")] = True,
+    push_allow: Annotated[
+        list[str] | None, _option("push-allow", "A private host or network to admit as a webhook.")
+    ] = None,
     request_bytes: Annotated[int, _size("max-request", "Largest request.")] = _DEFAULT.request_bytes,
     task_bytes: Annotated[int, _size("max-task", "Largest task.")] = _DEFAULT.task_bytes,
     runs: Annotated[int, _limit("max-runs", "Most tasks running at once.")] = _DEFAULT.runs,
@@ -60,6 +65,7 @@ def serve(
             http=None if http == "off" else http,
             store=store,
             limits=limits,
+            push=Push(allow=push_allow or ()) if push else None,
         )
     )
     _exit_now()

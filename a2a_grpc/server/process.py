@@ -3,7 +3,9 @@
 import asyncio
 import gc
 import logging
+import resource
 import signal
+from contextlib import suppress
 
 import uvloop
 
@@ -14,10 +16,18 @@ log = logging.getLogger("a2a_grpc")
 
 def run(server: Server) -> None:
     """Serves on uvloop until SIGTERM or SIGINT. A second signal skips what is left of the grace period."""
+    _raise_file_limit()
     loop = uvloop.new_event_loop()
     asyncio.set_event_loop(loop)
     # Not asyncio.run, which would wait for ever for a handler that ignores its cancellation.
     loop.run_until_complete(_serve(server))
+
+
+def _raise_file_limit() -> None:
+    """The usual soft limit of 1,024 is far below the streams and webhooks that we allow."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 async def _serve(server: Server) -> None:

@@ -16,10 +16,13 @@ from a2a_grpc.engine.engine import Engine
 from a2a_grpc.engine.upkeep import Upkeep
 from a2a_grpc.errors import ConfigurationError
 from a2a_grpc.limits import Limits
+from a2a_grpc.push.sender import Sender
+from a2a_grpc.push.settings import Push
 from a2a_grpc.rpc.handlers import add_service
 from a2a_grpc.rpc.listener import GrpcListener, server_options
 from a2a_grpc.server.address import Address
 from a2a_grpc.service.service import Service
+from a2a_grpc.service.webhooks import Webhooks
 from a2a_grpc.store import create_store
 from a2a_grpc.store.base import Store
 from a2a_grpc_bridge.app import add_routes
@@ -27,6 +30,7 @@ from a2a_grpc_bridge.listener import HttpListener
 
 # For open calls to receive their last events, once every run is settled.
 _FAREWELL_SECONDS = 2.0
+_DEFAULT_PUSH = Push()
 
 
 class Server:
@@ -40,6 +44,7 @@ class Server:
         http: str | None = HTTP_ADDRESS,
         store: str | Store = STORE_URL,
         limits: Limits | None = None,
+        push: Push | None = _DEFAULT_PUSH,
     ) -> None:
         self._grpc = Address.parse(grpc) if grpc else None
         self._http = Address.parse(http) if http else None
@@ -49,7 +54,8 @@ class Server:
         self._upkeep = Upkeep(self._engine)
         self._grpc_listener: GrpcListener | None = None
         self._cleanup = AsyncExitStack()
-        self.service = Service(self._engine)
+        self._sender = Sender(self._engine.store, push, self._engine.limits.lease) if push else None
+        self.service = Service(self._engine, Webhooks(self._engine.store, self._sender) if self._sender else None)
 
     @property
     def grpc_address(self) -> str:
@@ -70,7 +76,7 @@ class Server:
             for binding, url in urls.items()
             if url
         ]
-        return build_card(next(iter(self.service.agents.values())), interfaces)
+        return build_card(next(iter(self.service.agents.values())), interfaces, push=self.service.push is not None)
 
     @property
     def grpc_options(self) -> list[tuple[str, Any]]:
@@ -87,6 +93,8 @@ class Server:
         async with AsyncExitStack() as cleanup:
             await self._engine.store.open()
             cleanup.push_async_callback(self._engine.store.close)
+            if self._sender:
+                cleanup.push_async_callback(self._sender.close, _FAREWELL_SECONDS)
             cleanup.push_async_callback(self._upkeep.stop)
             # Bound before the engine starts, so that a server which cannot listen adopts no tasks.
             if self._grpc:
@@ -102,6 +110,8 @@ class Server:
             await self._upkeep.start()
             await self._report_health()
             self._upkeep.repeat(self._report_health, 0.5)
+            if self._sender:
+                self._upkeep.repeat(self._sender.dispatch, 0)
             self._cleanup = cleanup.pop_all()
 
     async def _report_health(self) -> None:

@@ -14,11 +14,12 @@ from a2a_grpc.engine import reading
 from a2a_grpc.engine.engine import Engine, Submission
 from a2a_grpc.engine.run import report_failure
 from a2a_grpc.engine.streams import Stream
-from a2a_grpc.errors import A2AError, InternalError, PushNotSupported, UnsupportedOperation
+from a2a_grpc.errors import A2AError, InternalError, InvalidParams, PushNotSupported, UnsupportedOperation
 from a2a_grpc.ids import new_id
 from a2a_grpc.limits import DEFAULT_PAGE_SIZE
 from a2a_grpc.service.gate import Gate
 from a2a_grpc.service.intake import check_input_modes, retry_key
+from a2a_grpc.service.webhooks import Webhooks
 from a2a_grpc.store.base import Query
 
 log = logging.getLogger("a2a_grpc")
@@ -34,9 +35,10 @@ def public_error(error: Exception) -> A2AError:
 
 
 class Service:
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, push: Webhooks | None) -> None:
         self.agents = engine.agents
         self.limits = engine.limits
+        self.push = push
         self._engine = engine
         self._gate = Gate(engine.agents)
 
@@ -64,7 +66,11 @@ class Service:
         if request.HasField("configuration"):
             history_length = validate.history_length(request.configuration, "configuration.historyLength")
             if request.configuration.HasField("task_push_notification_config"):
-                raise _no_push()
+                config = request.configuration.task_push_notification_config
+                try:
+                    submission.webhook = await self._webhooks().prepare(config, message.task_id, call)
+                except InvalidParams as error:
+                    raise error.inside("configuration.taskPushNotificationConfig") from None
         if agent.input_modes:
             check_input_modes(agent, message)
         submission.key = retry_key(message, call)
@@ -109,28 +115,34 @@ class Service:
     async def create_push_config(
         self, request: pb.TaskPushNotificationConfig, call: Call
     ) -> pb.TaskPushNotificationConfig:
-        raise _no_push()
+        await self._gate.enter(call, request.tenant)
+        return await self._webhooks().create(request, call)
 
     async def get_push_config(
         self, request: pb.GetTaskPushNotificationConfigRequest, call: Call
     ) -> pb.TaskPushNotificationConfig:
-        raise _no_push()
+        await self._gate.enter(call, request.tenant)
+        return await self._webhooks().get(request.task_id, request.id, call)
 
     async def list_push_configs(
         self, request: pb.ListTaskPushNotificationConfigsRequest, call: Call
     ) -> pb.ListTaskPushNotificationConfigsResponse:
-        raise _no_push()
+        await self._gate.enter(call, request.tenant)
+        return await self._webhooks().page(request, call)
 
     async def delete_push_config(self, request: pb.DeleteTaskPushNotificationConfigRequest, call: Call) -> Empty:
-        raise _no_push()
+        await self._gate.enter(call, request.tenant)
+        await self._webhooks().delete(request.task_id, request.id, call)
+        return Empty()
 
     async def get_extended_card(self, request: pb.GetExtendedAgentCardRequest, call: Call) -> pb.AgentCard:
         await self._gate.enter(call, request.tenant)
         raise UnsupportedOperation("this agent has no extended card")
 
-
-def _no_push() -> PushNotSupported:
-    return PushNotSupported("this agent does not send push notifications")
+    def _webhooks(self) -> Webhooks:
+        if self.push is None:
+            raise PushNotSupported("this agent does not send push notifications")
+        return self.push
 
 
 async def _direct_reply(agent: Agent, request: pb.SendMessageRequest, call: Call) -> pb.Message | None:

@@ -1,0 +1,1 @@
+"""Push notifications: a job queue on each task's log."""

@@ -1,0 +1,86 @@
+"""Turns a range of a task's log into the requests that a webhook gets.
+
+The result depends only on the records, so a range that is delivered again is cut and numbered the same way.
+"""
+
+from collections.abc import AsyncIterator
+from typing import NamedTuple
+from urllib.parse import quote
+
+from a2a_grpc import types as pb
+from a2a_grpc.limits import NOTIFICATION_CHARACTERS, READER_BYTES
+from a2a_grpc.push.headers import CONFIG_HEADER, SEQUENCE_HEADER, TOKEN_HEADER
+from a2a_grpc.state.records import Output, Record, Status, Text, count, decode, text_event
+from a2a_grpc.store.base import Store, Webhook
+from a2a_grpc.wire.formats import JSON
+
+
+class Notification(NamedTuple):
+    seq: int  # of its last event
+    body: bytes
+
+
+def notifications(store: Store, webhook: Webhook) -> AsyncIterator[Notification]:
+    return _events(store, webhook)
+
+
+def headers(webhook: Webhook, config: pb.TaskPushNotificationConfig, seq: int) -> dict[str, str]:
+    result = {
+        "Content-Type": "application/json" if webhook.version == "0.3" else "application/a2a+json",
+        "A2A-Version": webhook.version,
+        SEQUENCE_HEADER: str(seq),
+        CONFIG_HEADER: quote(webhook.id),
+    }
+    if config.token:
+        result[TOKEN_HEADER] = config.token
+    if config.authentication.credentials:
+        result["Authorization"] = f"{config.authentication.scheme} {config.authentication.credentials}"
+    return result
+
+
+async def _events(store: Store, webhook: Webhook) -> AsyncIterator[Notification]:
+    for head in await store.heads([webhook.task_id]):
+        async for seq, record in _merged(_records(store, webhook)):
+            if isinstance(record, Text):
+                text = "".join(record.chunks)
+                event = text_event(head.id, head.context_id, record.artifact_id, text, record.opens, record.closes)
+                yield Notification(seq, JSON.encode(event))
+            elif isinstance(record, (Status, Output)):
+                yield Notification(seq, JSON.encode(record.event(head.id, head.context_id)))
+
+
+async def _records(store: Store, webhook: Webhook) -> AsyncIterator[tuple[int, Record]]:
+    after = webhook.sent
+    while after < webhook.upto and (entries := await store.read_log(webhook.task_id, after, READER_BYTES)):
+        for entry in entries:
+            records = decode(entry.data)
+            seq = entry.seq - count(records)
+            for record in records:
+                seq += count([record])
+                if webhook.sent < seq <= webhook.upto:
+                    yield seq, record
+        after = entries[-1].seq
+
+
+async def _merged(records: AsyncIterator[tuple[int, Record]]) -> AsyncIterator[tuple[int, Record]]:
+    held: Text | None = None
+    held_seq = size = 0
+    async for seq, record in records:
+        if held and _continues(held, record) and size < NOTIFICATION_CHARACTERS:
+            assert isinstance(record, Text)
+            held.chunks += record.chunks
+            held.closes, held_seq, size = record.closes, seq, size + sum(map(len, record.chunks))
+            continue
+        if held:
+            yield held_seq, held
+        if isinstance(record, Text):
+            held, held_seq, size = record, seq, sum(map(len, record.chunks))
+        else:
+            held = None
+            yield seq, record
+    if held:
+        yield held_seq, held
+
+
+def _continues(text: Text, record: Record) -> bool:
+    return isinstance(record, Text) and record.artifact_id == text.artifact_id and not (text.closes or record.opens)

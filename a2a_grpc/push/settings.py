@@ -1,0 +1,27 @@
+"""What an operator can set about push notifications."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from a2a_grpc.errors import ConfigurationError
+
+
+@dataclass(frozen=True, slots=True)
+class Push:
+    # Private receivers to admit: networks, addresses, host names, or *.suffix.
+    allow: Sequence[str] = ()
+    # Failures in a row after which a webhook is removed.
+    attempts: int = 20
+    # Seconds: for one request, before the first retry, and at most between two.
+    timeout: float = 10.0
+    first_retry: float = 1.0
+    longest_retry: float = 600.0
+
+    def __post_init__(self) -> None:
+        if isinstance(self.allow, str):
+            raise ConfigurationError("allow takes a list of hosts and networks, not one string")
+        if not min(self.attempts, self.timeout, self.first_retry, self.longest_retry) > 0:
+            raise ConfigurationError("push attempts and times must be above zero")
+
+    def delay(self, failures: int) -> float:
+        return min(self.first_retry * 2.0 ** min(failures - 1, 32), self.longest_retry)
