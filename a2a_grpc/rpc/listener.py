@@ -3,8 +3,9 @@
 from typing import Any
 
 import grpc
-from google.protobuf import descriptor_pool
+from google.protobuf import descriptor_pool, duration_pb2
 from google.protobuf.descriptor_pb2 import FileDescriptorProto
+from google.rpc import error_details_pb2
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
@@ -58,7 +59,9 @@ class GrpcListener:
 def _add_reflection(server: grpc.aio.Server) -> list[str]:
     """From a pool of our own, because the default one holds our classes under private names."""
     pool = descriptor_pool.DescriptorPool()
-    standard = [FileDescriptorProto.FromString(each.DESCRIPTOR.serialized_pb) for each in (health_pb2, reflection_pb2)]
+    # With the error details, so that a tool can show why a call was refused.
+    modules = (health_pb2, reflection_pb2, duration_pb2, error_details_pb2)
+    standard = [FileDescriptorProto.FromString(each.DESCRIPTOR.serialized_pb) for each in modules]
     files = [*true_schemas(), *standard]
     for file in files:
         pool.Add(file)

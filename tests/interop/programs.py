@@ -27,11 +27,11 @@ class Program:
         self._stack.callback(process.kill)
         return process
 
-    async def run(self, *arguments, stdin=""):
+    async def run(self, *arguments, stdin="", seconds=110):
         """Its standard output, once it has succeeded."""
         pipe = subprocess.PIPE
         process = self._spawn(arguments, stdin=pipe, stdout=pipe, stderr=pipe, encoding="utf-8")
-        output, errors = await asyncio.to_thread(process.communicate, stdin, 110)
+        output, errors = await asyncio.to_thread(process.communicate, stdin, seconds)
         assert process.returncode == 0, f"{process.args} ended with {process.returncode}:\n{output}\n{errors}"
         return output
 
