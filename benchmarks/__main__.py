@@ -1,0 +1,107 @@
+"""Measures the chosen sections. A run of whole sections at full size also rewrites the results page and the chart."""
+
+import argparse
+import json
+import platform
+import re
+import resource
+import shutil
+import subprocess
+import sys
+import time
+import traceback
+from importlib.metadata import version
+from pathlib import Path
+
+import psutil
+import uvloop
+
+from benchmarks import chart, page
+from benchmarks.bench import SCRATCH, Bench, Settings
+from benchmarks.processes import ROOT
+from benchmarks.sections import SECTIONS
+
+
+def read_arguments():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    add = parser.add_argument
+    add("sections", nargs="*", metavar="SECTION", help=f"any of {', '.join(SECTIONS)}; all by default")
+    add("--quick", action="store_true", help="one short sample, at a hundredth of the large sizes")
+    add("--row", action="append", default=[], metavar="TEXT", help="only rows with this in their name; repeatable")
+    add("--column", action="append", default=[], metavar="TEXT", help="the same for columns")
+    add("--seconds", type=float, help="the length of a sample")
+    add("--repeats", type=int, help="the number of samples")
+    add("--render", action="store_true", help="measure nothing, and rewrite the page and the chart from saved results")
+    add("--output", type=Path, metavar="FOLDER", help="save any run, under this folder in place of the checkout")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.sections) - set(SECTIONS):
+        parser.error(f"there is no section {unknown.pop()!r}; choose from {', '.join(SECTIONS)}")
+    if not (arguments.render or shutil.which("h2load")):
+        parser.error("h2load is missing; Debian has it in nghttp2-client")
+    return arguments
+
+
+def describe_machine():
+    info = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    mounts = [mount for mount in psutil.disk_partitions(all=True) if Path(SCRATCH).is_relative_to(mount.mountpoint)]
+    disk = max(mounts, key=lambda mount: len(mount.mountpoint)).fstype
+    software = [f"Python {platform.python_version()}"]
+    software += [f"{name} {version(name)}" for name in ("a2a-grpc", "grpcio", "aiohttp", "a2a-sdk")]
+    if shutil.which("node"):
+        js_version = json.loads((ROOT / "tests/interop/package.json").read_text())["dependencies"]["@a2a-js/sdk"]
+        software.append(f"@a2a-js/sdk {js_version} on Node.js {subprocess.getoutput('node --version').lstrip('v')}")
+    return (
+        f"{psutil.cpu_count()} cores of {model[1] if model else platform.machine()}, "
+        f"{psutil.virtual_memory().total / 2**30:.0f} GiB, {platform.system()}, databases on {disk}. "
+        f"{', '.join(software)}."
+    )
+
+
+async def measure(section, settings):
+    async with Bench(settings) as bench:
+        result = {"machine": describe_machine(), "cells": bench.cells}
+        try:
+            await section.measure(bench)
+        except Exception as error:
+            traceback.print_exc()
+            result["error"] = f"{type(error).__name__}: {error}"[:300]
+    return result
+
+
+def save(folder, new):
+    def write(path, text):
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).write_text(text, encoding="utf-8")
+
+    kept = folder / "benchmarks/results.json"
+    results = (json.loads(kept.read_bytes()) if kept.exists() else {}) | new
+    lines = [f"{json.dumps(name)}: {json.dumps(results[name])}" for name in SECTIONS if name in results]
+    write(kept, "{\n" + ",\n".join(lines) + "\n}\n")
+    write("docs/benchmarks.md", page.render(SECTIONS, results))
+    write("docs/benchmarks.svg", chart.render(results.get("versus", {}).get("cells", {})))
+
+
+async def main():
+    arguments = read_arguments()
+    folder = (arguments.output or ROOT).absolute()
+    if arguments.render:
+        return save(folder, {})
+    settings = Settings(arguments.quick, arguments.seconds, arguments.repeats, arguments.row, arguments.column)
+    whole, failed = settings == Settings(), False
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65536), most_files))  # a socket for each idle stream
+    for name in arguments.sections or SECTIONS:
+        section, start = SECTIONS[name], time.monotonic()
+        print(f"## {section.title} ({name})", flush=True)
+        result = await measure(section, settings)
+        print(f"\n{page.tables(section, result, whole) or 'Nothing matches.'}\n", flush=True)
+        print(f"That took {time.monotonic() - start:.0f} s.\n", flush=True)
+        failed |= bool(page.errors(result))
+        if whole or arguments.output:
+            save(folder, {name: result})
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(uvloop.run(main()))

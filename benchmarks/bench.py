@@ -1,0 +1,160 @@
+"""Runs one section: starts its servers, sizes and interleaves its repeats, and keeps the samples."""
+
+import asyncio
+import itertools
+import sys
+import tempfile
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from benchmarks.processes import Server
+
+IN_FLIGHT = 32
+# Unlike /tmp, this is on a disk, where fsync is real.
+SCRATCH = "/var/tmp"
+# A case that is slow even at its smallest stops repeating once it has two samples and has taken this long.
+_CASE_SECONDS = 25
+
+
+def percentile(values, rank):
+    return sorted(values)[min(len(values) * rank // 100, len(values) - 1)]
+
+
+@dataclass
+class Case:
+    """Something to time. `drive(calls)` makes that many calls, raises if any went wrong, and may give more figures."""
+
+    meter: Server  # or anything else with its cpu() and settle()
+    drive: Callable[[int], Awaitable[dict | None]]
+    units: int = 1  # tasks or events in a call
+    least: int = IN_FLIGHT  # calls in a repeat
+    check: Callable[[], Awaitable[None]] | None = None  # runs before each repeat, outside the timing
+    prepare: Callable[[int], Awaitable[None]] | None = None  # the same, given the number of calls
+
+
+class ThisProcess:
+    """The meter for work that the harness does itself."""
+
+    cpu = staticmethod(time.process_time)
+
+    async def settle(self):
+        pass
+
+
+@dataclass
+class Settings:
+    quick: bool = False
+    seconds: float | None = None
+    repeats: int | None = None
+    rows: list[str] = field(default_factory=list)
+    columns: list[str] = field(default_factory=list)
+
+
+def _chosen(name, patterns):
+    return not patterns or any(pattern.lower() in name.lower() for pattern in patterns)
+
+
+class Bench(AsyncExitStack):
+    """`cells[row][column]` holds a list of samples for each figure, or an error in place of them all."""
+
+    def __init__(self, settings):
+        super().__init__()
+        self._settings = settings
+        self._numbers = itertools.count()
+        self._folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="a2a-bench-", dir=SCRATCH)))
+        self.quick = settings.quick
+        self.cells = {}
+
+    def rows(self, table):
+        return {name: value for name, value in table.items() if _chosen(name, self._settings.rows)}
+
+    def columns(self, table):
+        return {name: value for name, value in table.items() if _chosen(name, self._settings.columns)}
+
+    def scale(self, size):
+        """A size that the targets name, or a hundredth of it in a quick run."""
+        return max(size // 100, 1) if self.quick else size
+
+    def path(self, suffix):
+        return self._folder / f"{next(self._numbers)}{suffix}"
+
+    def sqlite(self):
+        return f"sqlite:///{self.path('.db')}"
+
+    async def serve(self, command):
+        server = Server(command, self.path(".log"))
+        self.callback(server.stop)
+        return await server.ready()
+
+    def record(self, row, column, **figures):
+        cell = self.cells.setdefault(row, {}).setdefault(column, {})
+        for name, value in figures.items():
+            cell.setdefault(name, []).append(float(f"{value:.5g}"))
+
+    @contextmanager
+    def attempt(self, row, *columns):
+        """A failure inside replaces these cells' samples, and the section goes on."""
+        try:
+            yield
+        except Exception as error:
+            reason = f"{type(error).__name__}: {error}"
+            print(f"  {row}: {', '.join(columns)}: {reason}", file=sys.stderr)
+            self.cells.setdefault(row, {}).update({column: {"error": reason[:300]} for column in columns})
+
+    async def side_by_side(self, servers, workloads, **timing):
+        """Every workload on every server. `servers` maps each row to a function that gives its command."""
+        cases, workloads = {}, self.columns(workloads)
+        for row, command in self.rows(servers).items() if workloads else ():
+            with self.attempt(row, *workloads):
+                server = await self.serve(command(self))
+                cases |= {(row, column): workload.on(server) for column, workload in workloads.items()}
+        order = list(workloads)
+        await self.compare(dict(sorted(cases.items(), key=lambda item: order.index(item[0][1]))), **timing)
+
+    async def compare(self, cases, seconds=1.0, repeats=3):
+        """Warms each case up, then takes one sample of each in turn, so that a slow minute slows them all."""
+        seconds = self._settings.seconds or (seconds / 3 if self.quick else seconds)
+        repeats = self._settings.repeats or (1 if self.quick else repeats)
+        calls, spent = {}, dict.fromkeys(cases, 0.0)
+        for place, case in cases.items():
+            with self.attempt(*place):
+                calls[place] = await _warm_up(case, seconds)
+        for repeat in range(repeats):
+            for place in list(calls):
+                if repeat < 2 or spent[place] < _CASE_SECONDS:
+                    with self.attempt(*place):
+                        count = calls.pop(place)  # a case that fails stays out
+                        elapsed, figures = await _sample(cases[place], count)
+                        self.record(*place, **figures)
+                        calls[place] = _fitting(cases[place], count / elapsed, seconds)
+                        spent[place] += elapsed
+
+
+def _fitting(case, rate, seconds):
+    return max(case.least, round(rate * seconds))
+
+
+async def _warm_up(case, seconds):
+    """Gives the number of calls that take about `seconds`."""
+    calls = min(case.least, 2)
+    while (elapsed := (await _sample(case, calls))[0]) < seconds / 3:
+        calls = int(calls * min(max(seconds / 2 / elapsed, 2), 16))
+    return _fitting(case, calls / elapsed, seconds)
+
+
+async def _sample(case, calls):
+    if case.check:
+        await case.check()
+    if case.prepare:
+        await case.prepare(calls)
+    if case.check or case.prepare:
+        await case.meter.settle()
+    cpu, start = case.meter.cpu(), time.perf_counter()
+    async with asyncio.timeout(300):
+        figures = await case.drive(calls) or {}
+    elapsed, units = time.perf_counter() - start, calls * case.units
+    await case.meter.settle()
+    return elapsed, {"cpu": (case.meter.cpu() - cpu) / units * 1e6, "rate": units / elapsed, **figures}

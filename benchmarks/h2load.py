@@ -1,0 +1,118 @@
+"""Drives a server with h2load, which costs far less than any server does, and checks what came back."""
+
+import asyncio
+import re
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import aiohttp
+import grpc
+import orjson
+from a2a.compat.v0_3 import a2a_v0_3_pb2 as old
+from google.protobuf.json_format import MessageToJson, ParseDict
+
+from a2a_grpc import types as pb
+from benchmarks.bench import IN_FLIGHT, Case, percentile
+from benchmarks.processes import Failure, Server
+from benchmarks.servers.script import CHUNK
+
+# Timestamps differ in length, and a stream may end its artifact with an event of its own.
+_SIZE_TOLERANCE = 0.01
+_GRPC_PREFIX = 5
+
+
+def _send(binding, version, text, streams):
+    """The path and the body of a request."""
+    message = {"messageId": "0198f3c2-7b1e-7a40-a3d5-6c1f0e9b2d47", "role": "ROLE_USER", "parts": [{"text": text}]}
+    name, verb = ("SendStreamingMessage", "stream") if streams else ("SendMessage", "send")
+    params = {"message": message}
+    if version == "0.3":
+        params["configuration"] = {"blocking": True}
+        if binding == "JSON-RPC":
+            message |= {"kind": "message", "role": "user", "parts": [{"kind": "text", "text": text}]}
+        else:
+            message["content"] = message.pop("parts")
+    if binding == "gRPC":
+        package, schema = ("a2a.v1", old) if version == "0.3" else ("lf.a2a.v1", pb)
+        return f"/{package}.A2AService/{name}", ParseDict(params, schema.SendMessageRequest()).SerializeToString()
+    if binding == "REST":
+        return f"{'/v1' if version == '0.3' else ''}/message:{verb}", orjson.dumps(params)
+    method = f"message/{verb}" if version == "0.3" else name
+    return "/", orjson.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params})
+
+
+@dataclass
+class Workload:
+    """A blocking SendMessage, or with `chunks` a stream of that many."""
+
+    binding: str
+    chunks: int = 0
+    version: str = "1.0"
+    in_flight: int = IN_FLIGHT
+    merged: bool = False  # chunks may share an event
+
+    def __post_init__(self):
+        text = f"stream {self.chunks}" if self.chunks else "reply"
+        self.path, self.body = _send(self.binding, self.version, text, bool(self.chunks))
+
+    def on(self, server: Server):
+        sizes = []
+
+        async def check():
+            sizes.append(await self._sample(server))
+
+        async def drive(calls):
+            received, latencies = await asyncio.to_thread(self._run, server, calls)
+            # h2load sees neither grpc-status nor JSON-RPC errors, but an error is never the size of a reply.
+            low, high = min(sizes) * (1 - _SIZE_TOLERANCE), max(sizes) * (1 + _SIZE_TOLERANCE)
+            if received / calls < low or (received / calls > high and not self.merged):
+                raise Failure(f"replies averaged {received / calls:.0f} bytes, and a right one has {sizes[-1]}")
+            return {"p50": percentile(latencies, 50) / 1000, "p99": percentile(latencies, 99) / 1000}
+
+        return Case(server, drive, units=self.chunks or 1, least=self.in_flight, check=check)
+
+    def _run(self, server, calls):
+        in_flight = str(min(self.in_flight, calls))
+        if self.binding == "gRPC":
+            origin, body = f"http://{server.grpc_address}", b"\0" + len(self.body).to_bytes(4) + self.body
+            options = ["-m", in_flight, "-H", "content-type: application/grpc", "-H", "te: trailers"]
+        else:
+            origin, body = server.http_url, self.body
+            options = ["--h1", "-c", in_flight, "-H", "content-type: application/json"]
+        with tempfile.TemporaryDirectory() as folder:
+            data, log = Path(folder, "body"), Path(folder, "log")
+            data.write_bytes(body)
+            options += ["-n", str(calls), "-H", f"a2a-version: {self.version}", "-d", data, f"--log-file={log}"]
+            command = ["h2load", *options, origin + self.path]
+            output = subprocess.run(command, capture_output=True, text=True, check=True, timeout=300).stdout
+            if f" {calls} succeeded" not in output or f" {calls} 2xx" not in output:
+                raise Failure("; ".join(re.findall(r"^(?:requests|status codes): .*", output, re.MULTILINE)))
+            latencies = [int(line.split()[2]) for line in log.read_text().splitlines()]
+        return int(re.search(r"\((\d+)\) data", output)[1]), latencies
+
+    async def _sample(self, server):
+        """Makes one call, checks the whole reply, and gives its size."""
+        size, events = await (self._sample_grpc if self.binding == "gRPC" else self._sample_http)(server)
+        counts, expected = [event.count(CHUNK) for event in events], self.chunks or 1
+        if not events or not re.search("TASK_STATE_COMPLETED|completed", events[-1]):
+            raise Failure(f"the task did not complete: {events[-1:]}")
+        if sum(counts) != expected or (max(counts) > 1 and not self.merged):
+            raise Failure(f"expected {expected} chunks, one an event, and got {sum(counts)} in {len(events)} events")
+        return size
+
+    async def _sample_grpc(self, server):
+        schema = old if self.version == "0.3" else pb
+        kind = schema.StreamResponse if self.chunks else schema.SendMessageResponse
+        async with grpc.aio.insecure_channel(server.grpc_address) as channel:
+            call = channel.unary_stream(self.path)(self.body, metadata=[("a2a-version", self.version)])
+            messages = [message async for message in call]
+        size = sum(len(message) + _GRPC_PREFIX for message in messages)
+        return size, [MessageToJson(kind.FromString(message)) for message in messages]
+
+    async def _sample_http(self, server):
+        headers = {"content-type": "application/json", "a2a-version": self.version}
+        async with aiohttp.request("POST", server.http_url + self.path, data=self.body, headers=headers) as response:
+            body = await response.read()
+        return len(body), re.findall(r"^data:.*", body.decode(), re.MULTILINE) or [body.decode()]

@@ -1,0 +1,102 @@
+"""Turns results into Markdown."""
+
+from statistics import median
+
+_INTRODUCTION = """\
+# Benchmarks
+
+`make bench` measures everything here and rewrites this page and its chart; the samples are in
+[benchmarks/results.json](../benchmarks/results.json). It needs h2load (Debian: `nghttp2-client`), Node.js and
+PostgreSQL. To load an agent of your own, see [Load testing](load-testing.md).
+
+```sh
+make bench                  # everything
+make bench ARGS=versus      # one section; the others keep their results
+make bench ARGS='versus --quick --row a2a-grpc --row floor --column "gRPC task"'    # prints, and saves nothing
+```
+
+![Server CPU for each task and event](benchmarks.svg)
+
+## Method
+
+- Servers and load share one machine and talk over loopback, without TLS, with 32 calls in flight unless a section
+  says otherwise. Each server is one process, and runs the [same agent](../benchmarks/servers/script.py).
+- a2a-grpc runs as `a2a-grpc serve` with default settings. On SQLite every commit is synced to disk.
+- a2a-sdk runs on uvloop and httptools, with tracing and access logs off. On SQLite it has WAL and
+  `synchronous=NORMAL`, which does not sync each commit. @a2a-js/sdk runs on Express and grpc-js.
+- CPU is the user and system time of all the server's threads and processes, divided by the tasks or events. It is
+  steadier than throughput, which also depends on how much of the machine the load generator takes.
+- Each case is warmed up, then sampled in turn with the others of its section. A cell is the median, ± half the
+  range of its samples. The slowest cases get two samples of 32 calls, so their p99 is the slowest call.
+- h2load drives wherever requests can be identical. One reply is checked in full before each sample, and the
+  sample's replies must average that reply's size to within 1%. Elsewhere every reply is checked. A case that fails
+  a check shows no figure.
+"""
+
+
+def number(value):
+    return f"{value:,.0f}" if abs(value) >= 99.95 else f"{value:.3g}"
+
+
+def _table(header, rows):
+    lines = [header, ["---", *["---:"] * (len(header) - 1)], *rows]
+    widths = [max(len(line[index]) for line in lines) for index in range(len(header))]
+    return "\n".join(
+        "| " + " | ".join([line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])]) + " |" for line in lines
+    )
+
+
+def _cell(cell, figure):
+    if not (samples := cell.get(figure)):
+        return "failed" if "error" in cell else ""
+    middle, spread = median(samples), (max(samples) - min(samples)) / 2
+    return number(middle) + (f" ±{spread / abs(middle):.0%}" if len(samples) > 1 and middle else "")
+
+
+def _figure_table(cells, figure, caption):
+    shown = {row: {column: _cell(cell, figure) for column, cell in line.items()} for row, line in cells.items()}
+    columns = list(dict.fromkeys(column for line in shown.values() for column, text in line.items() if text))
+    rows = [[row, *(line.get(column, "") for column in columns)] for row, line in shown.items() if any(line.values())]
+    return _table([caption, *columns], rows) if rows else ""
+
+
+def _target_table(section, cells, complete):
+    rows = []
+    for target in section.targets:
+        goal = f"≥ {target.at_least:g}" if target.at_most is None else f"≤ {target.at_most:g}"
+        if (result := target.result(cells)) is not None:
+            verdict = "met" if target.met(result) else "**missed**"
+            rows.append([target.label, goal + target.unit, number(result) + target.unit, verdict])
+        elif complete:
+            rows.append([target.label, goal + target.unit, "", "**not measured**"])
+    return _table(["Target", "Goal", "Result", ""], rows) if rows else ""
+
+
+def errors(result):
+    failed = [
+        f"{row}, {column}: {cell['error']}"
+        for row, line in result["cells"].items()
+        for column, cell in line.items()
+        if "error" in cell
+    ]
+    return failed + ([result["error"]] if "error" in result else [])
+
+
+def tables(section, result, complete=True):
+    """`complete` is false for a run of some rows, where the targets of the others are left out."""
+    cells = result["cells"]
+    blocks = [_figure_table(cells, figure, caption) for figure, caption in section.figures.items()]
+    blocks.append(_target_table(section, cells, complete))
+    blocks.append("\n".join(f"- Failed: `{' '.join(error.replace('`', ' ').split())}`" for error in errors(result)))
+    return "\n\n".join(filter(None, blocks))
+
+
+def render(sections, results):
+    blocks, machines = [], {}
+    for name, section in sections.items():
+        blocks += [f"## {section.title}", f"{section.about} (`make bench ARGS={name}`)"]
+        blocks.append(tables(section, results[name]) if name in results else "Not measured yet.")
+        if name in results:
+            machines.setdefault(results[name]["machine"], []).append(name)
+    hardware = [f"{', '.join(names)}: {text}" if len(machines) > 1 else text for text, names in machines.items()]
+    return "\n\n".join([_INTRODUCTION.rstrip(), *(["## Machine", *hardware] if hardware else []), *blocks]) + "\n"

@@ -1,0 +1,82 @@
+"""Starts the servers under test, and reads what they use."""
+
+import asyncio
+import os
+import re
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from tests.interop import peers
+
+ROOT = Path(__file__).parents[1]
+_SETTINGS = {"OTEL_INSTRUMENTATION_A2A_SDK_ENABLED": "false", "NODE_ENV": "production"}
+
+
+class Failure(Exception):
+    """A measurement that cannot be trusted, and so is not recorded."""
+
+
+def ours(store, *options, agent="ours"):
+    listen = ["--grpc", "127.0.0.1:0", "--http", "127.0.0.1:0", "--store", store]
+    return [sys.executable, "-m", "a2a_grpc", "serve", f"benchmarks.servers.{agent}", *listen, *options]
+
+
+def sdk(store, *options):
+    return [sys.executable, "-m", "benchmarks.servers.sdk", store, *options]
+
+
+def floor():
+    return [sys.executable, "-m", "benchmarks.servers.floor"]
+
+
+def js():
+    peers.node_modules(ROOT / "benchmarks/servers")
+    return [peers.tool("node"), "benchmarks/servers/sdk.mjs"]
+
+
+def environment():
+    """Without any A2A_ option of the person who runs the benchmark, so that settings are the defaults."""
+    return {name: value for name, value in os.environ.items() if not name.startswith("A2A_")} | _SETTINGS
+
+
+class Server:
+    def __init__(self, command, log):
+        self._log = log
+        with log.open("wb") as output:
+            self._process = psutil.Popen(command, cwd=ROOT, env=environment(), stdout=output, stderr=output)
+
+    async def ready(self):
+        async with asyncio.timeout(120):
+            while not (found := re.search(r"grpc://(\S+) and (http://[\d.:]+)", self._log.read_text())):
+                if self._process.poll() is not None:
+                    raise Failure(f"the server did not start: {self._log.read_text()[-1000:]}")
+                await asyncio.sleep(0.05)
+        self.grpc_address, self.http_url = found.groups()
+        return self
+
+    def _family(self):
+        return [self._process, *self._process.children(recursive=True)]
+
+    def cpu(self):
+        """Seconds of user and system time, in all its threads and processes."""
+        return sum(sum(process.cpu_times()[:4]) for process in self._family())
+
+    def memory(self):
+        return sum(process.memory_info().rss for process in self._family())
+
+    async def settle(self):
+        """Waits for work that outlasts the replies, which is part of their cost."""
+        for _ in range(100):
+            before = self.cpu()
+            await asyncio.sleep(0.03)
+            if self.cpu() - before < 0.005:
+                return
+
+    def stop(self):
+        with suppress(psutil.NoSuchProcess):
+            for process in self._family():
+                process.kill()
+        self._process.wait()

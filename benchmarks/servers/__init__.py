@@ -1,0 +1,1 @@
+"""The servers under test. Each runs the behaviour that script.py describes."""

@@ -1,0 +1,31 @@
+"""The agent that `a2a-grpc serve` runs."""
+
+from a2a_grpc import Agent, Artifact, InputRequired
+from benchmarks.servers.script import CHUNK, paced, read
+
+
+def make_agent(**options):
+    agent = Agent("Bench", "Does what its message says", **options)
+
+    @agent.handler
+    async def work(ctx):
+        text = ctx.text
+        return CHUNK if text == "reply" else follow(ctx, *read(text))
+
+    return agent
+
+
+async def follow(ctx, verb, count, pause):
+    if verb == "ask":
+        raise InputRequired("And then?")
+    if verb == "echo":
+        yield Artifact(*ctx.message.parts[1:])
+    elif pause:
+        async for chunk in paced(verb, count, pause):
+            yield chunk
+    else:
+        for _ in range(count):
+            yield CHUNK
+
+
+agent = make_agent()

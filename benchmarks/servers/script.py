@@ -1,0 +1,27 @@
+"""What every benchmark agent does. The message's text chooses:
+
+reply             complete the task with one artifact
+stream N [PAUSE]  append N chunks to one artifact, PAUSE seconds apart, and complete
+clock N PAUSE     the same, but each chunk is the time at which it was made
+ask               ask a question
+echo              complete with the message's other parts as the artifact (a2a-grpc only)
+"""
+
+import asyncio
+import time
+
+CHUNK = "token "
+
+
+def read(text):
+    """The verb, the number of chunks and the pause."""
+    verb, *numbers = text.split()
+    return verb, int(numbers[0]) if numbers else 1, float(numbers[1]) if numbers[1:] else 0.0
+
+
+async def paced(verb, count, pause):
+    """Keeps to a schedule, so that a server which falls behind does not slow the offered load."""
+    start = time.monotonic()
+    for index in range(1, count + 1):
+        await asyncio.sleep(start + index * pause - time.monotonic())
+        yield f"{time.time()} " if verb == "clock" else CHUNK

@@ -1,0 +1,46 @@
+// @a2a-js/sdk with its memory store, doing "reply" and "stream N" as script.py describes them.
+import { randomUUID } from "node:crypto";
+import { once } from "node:events";
+import { promisify } from "node:util";
+import { AgentCard, TaskState } from "@a2a-js/sdk";
+import { AgentEvent, DefaultRequestHandler, InMemoryTaskStore } from "@a2a-js/sdk/server";
+import { jsonRpcHandler, UserBuilder } from "@a2a-js/sdk/server/express";
+import { A2AService, grpcService, UserBuilder as GrpcUserBuilder } from "@a2a-js/sdk/server/grpc";
+import grpc from "@grpc/grpc-js";
+import express from "express";
+
+const executor = {
+  async execute({ taskId, contextId, userMessage }, bus) {
+    const count = Number(userMessage.parts[0].content.value.split(" ")[1] ?? 1);
+    const status = { state: TaskState.TASK_STATE_WORKING };
+    bus.publish(AgentEvent.task({ id: taskId, contextId, status, artifacts: [], history: [userMessage] }));
+    const artifactId = randomUUID();
+    for (let index = 0; index < count; index++) {
+      const parts = [{ content: { $case: "text", value: "token " }, filename: "", mediaType: "" }];
+      const artifact = { artifactId, name: "", description: "", parts, extensions: [] };
+      const marks = { append: index > 0, lastChunk: index === count - 1 };
+      bus.publish(AgentEvent.artifactUpdate({ taskId, contextId, artifact, ...marks }));
+    }
+    const done = { state: TaskState.TASK_STATE_COMPLETED, timestamp: new Date().toISOString() };
+    bus.publish(AgentEvent.statusUpdate({ taskId, contextId, status: done }));
+    bus.finished();
+  },
+  async cancelTask() {},
+};
+
+const card = AgentCard.fromJSON({
+  name: "Bench",
+  capabilities: { streaming: true },
+  supportedInterfaces: ["GRPC", "JSONRPC"].map((protocolBinding) => ({ protocolBinding, protocolVersion: "1.0" })),
+});
+const requestHandler = new DefaultRequestHandler(card, new InMemoryTaskStore(), executor);
+
+const rpc = new grpc.Server();
+rpc.addService(A2AService, grpcService({ requestHandler, userBuilder: GrpcUserBuilder.noAuthentication }));
+const port = await promisify(rpc.bindAsync).call(rpc, "127.0.0.1:0", grpc.ServerCredentials.createInsecure());
+
+const app = express().set("etag", false);
+app.use("/", jsonRpcHandler({ requestHandler, userBuilder: UserBuilder.noAuthentication }));
+const http = app.listen(0, "127.0.0.1");
+await once(http, "listening");
+console.log(`grpc://127.0.0.1:${port} and http://127.0.0.1:${http.address().port}`);

@@ -1,0 +1,38 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from a2a_grpc import Failed
+from benchmarks.h2load import Workload
+from benchmarks.processes import ROOT, Failure
+
+pytestmark = pytest.mark.skipif(not shutil.which("h2load"), reason="h2load is not installed")
+
+
+def test_a_quick_run_writes_the_results_the_page_and_the_chart(tmp_path):
+    chosen = ["--row", "a2a-grpc, memory", "--row", "floor", "--column", "gRPC task", "--column", "SSE"]
+    command = [sys.executable, "-m", "benchmarks", "versus", "--quick", "--seconds", "0.1", *chosen]
+    subprocess.run([*command, "--output", tmp_path], cwd=ROOT, check=True)
+
+    cells = json.loads((tmp_path / "benchmarks/results.json").read_bytes())["versus"]["cells"]
+    assert [cell["rate"][0] > 0 for row in cells.values() for cell in row.values()] == [True] * 4
+    assert "**not measured**" in (tmp_path / "docs/benchmarks.md").read_text()
+    assert "a2a-grpc, memory" in (tmp_path / "docs/benchmarks.svg").read_text()
+
+
+@pytest.mark.parametrize("binding", ["gRPC", "JSON-RPC"])
+async def test_errors_do_not_count_as_speed(serve, binding):
+    outcomes = iter(["token "])
+
+    async def works_once(ctx):
+        return next(outcomes, None) or Failed()
+
+    case = Workload(binding).on(await serve(works_once))
+    await case.check()
+    with pytest.raises(Failure, match="replies averaged"):
+        await case.drive(50)
+    with pytest.raises(Failure, match="did not complete"):
+        await case.check()
