@@ -19,8 +19,24 @@ if TYPE_CHECKING:
     from a2a_grpc.agent.outcomes import Failed as Failed
     from a2a_grpc.agent.outcomes import InputRequired as InputRequired
     from a2a_grpc.agent.outcomes import Rejected as Rejected
+    from a2a_grpc.auth.jwks import Jwks as Jwks
+    from a2a_grpc.auth.peers import MutualTls as MutualTls
+    from a2a_grpc.auth.peers import Sidecar as Sidecar
+    from a2a_grpc.auth.secrets import ApiKey as ApiKey
+    from a2a_grpc.auth.secrets import Basic as Basic
+    from a2a_grpc.auth.secrets import Bearer as Bearer
+    from a2a_grpc.auth.secrets import Custom as Custom
+    from a2a_grpc.auth.tls import Tls as Tls
+    from a2a_grpc.auth.tokens import Jwt as Jwt
+    from a2a_grpc.auth.tokens import OAuth2 as OAuth2
+    from a2a_grpc.auth.tokens import OpenIdConnect as OpenIdConnect
+    from a2a_grpc.call import Call as Call
     from a2a_grpc.call import Principal as Principal
+    from a2a_grpc.cards.signing import UntrustedCard as UntrustedCard
+    from a2a_grpc.cards.signing import verify_card as verify_card
     from a2a_grpc.errors import A2AError as A2AError
+    from a2a_grpc.errors import PermissionDenied as PermissionDenied
+    from a2a_grpc.errors import Unauthenticated as Unauthenticated
     from a2a_grpc.limits import Limits as Limits
     from a2a_grpc.push.receiver import PushReceiver as PushReceiver
     from a2a_grpc.push.settings import Push as Push
@@ -32,8 +48,14 @@ _PUBLIC = {
     "agent.content": "Artifact File Progress",
     "agent.context": "Cancellation Context Request",
     "agent.outcomes": "AuthRequired Canceled Completed Failed InputRequired Rejected",
-    "call": "Principal",
-    "errors": "A2AError",
+    "auth.jwks": "Jwks",
+    "auth.peers": "MutualTls Sidecar",
+    "auth.secrets": "ApiKey Basic Bearer Custom",
+    "auth.tls": "Tls",
+    "auth.tokens": "Jwt OAuth2 OpenIdConnect",
+    "call": "Call Principal",
+    "cards.signing": "UntrustedCard verify_card",
+    "errors": "A2AError PermissionDenied Unauthenticated",
     "limits": "Limits",
     "push.receiver": "PushReceiver",
     "push.settings": "Push",

@@ -12,9 +12,15 @@ class Principal:
     """An authenticated caller."""
 
     id: str
-    scheme: str = ""
+    scheme: str = ""  # the name of the scheme that vouched for the id
     scopes: frozenset[str] = frozenset()
-    claims: Mapping[str, Any] = field(default_factory=dict)
+    claims: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    issuer: str = ""
+
+    @property
+    def identity(self) -> str:
+        """Unique across schemes and issuers, as an id alone is not. Tasks are stored under it."""
+        return f"{self.scheme} {len(self.issuer)}:{self.issuer} {self.id}"
 
 
 @dataclass(slots=True)
@@ -22,12 +28,40 @@ class Call:
     headers: Mapping[str, str] = field(repr=False)  # looked up by lower-case name
     version: str = "1.0"
     agent_id: str = ""  # when the URL names one
+    source: Any = field(default=None, repr=False)  # the binding's own object, for its subclass; gone after the gate
 
     # The service fills these in.
     tenant: str = ""
     principal: Principal | None = None
     scope: str = ""  # whose tasks the call may see
     extensions: tuple[str, ...] = ()  # asked for by the caller and known to the agent
+    vouched_for: str = ""  # the agent whose schemes found the principal
+    origin: str = ""  # an anonymous caller's address, when callers have limits
+
+    def caller(self) -> str:
+        """Whose limits the call counts against."""
+        return self.principal.identity if self.principal else self.origin
+
+    # For authenticators. Each binding's subclass works these out only when asked.
+
+    def address(self) -> str:
+        """The IP address at the other end of the connection, or "" if it has none."""
+        return ""
+
+    def certificate(self) -> bytes:
+        """The client's verified certificate, as PEM or DER, or b"" if there is none."""
+        return b""
+
+    def query(self, name: str) -> str:
+        """A parameter of the URL. gRPC has none, so there it is metadata."""
+        return self.headers.get(name.lower(), "")
+
+    def all_headers(self, name: str) -> list[str]:
+        return [self.headers[name]] if name in self.headers else []
+
+    def cookie(self, name: str) -> str:
+        pairs = (pair.strip().partition("=") for header in self.all_headers("cookie") for pair in header.split(";"))
+        return next((value.strip('"') for key, _, value in pairs if key == name), "")
 
 
 def make_scope(agent_id: str, tenant: str, owner: str) -> str:

@@ -49,6 +49,7 @@ MAX_CARD_BYTES = 4 * MIB
 MAX_CARD_SIGNATURES = 32
 MAX_TOKEN_BYTES = 16 * KIB
 MIN_RSA_BITS = 2048
+MIN_SECRET_LENGTH = 16
 # Verified tokens that one scheme remembers, and the clock skew allowed in their times.
 CACHED_TOKENS = 10_000
 CLOCK_SKEW_SECONDS = 30
@@ -77,9 +78,14 @@ class Limits:
     lease: float = 15.0
     # How long runs may go on after a request to shut down.
     grace: float = 20.0
+    # For each caller in each process: requests a second, and running tasks. None is no limit.
+    caller_rate: float | None = None
+    caller_runs: int | None = None
 
     def __post_init__(self) -> None:
         for field in fields(self):
             value = getattr(self, field.name)
+            if value is None and field.default is None:
+                continue
             if not (value >= 0 if field.name == "grace" else value > 0):
                 raise ConfigurationError(f"the limit {field.name} must be above zero, not {value}")

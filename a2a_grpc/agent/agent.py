@@ -6,6 +6,8 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, TypeVar
 
 from a2a_grpc.agent.functions import as_async
+from a2a_grpc.agent.skills import SkillSchemas
+from a2a_grpc.auth.guard import Guard, Scheme
 from a2a_grpc.errors import ConfigurationError
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -25,6 +27,9 @@ class Skill:
     examples: Sequence[str] = ()
     input_modes: Sequence[str] = ()
     output_modes: Sequence[str] = ()
+    # JSON Schemas for the data parts of a task's first message, and of its artifacts.
+    input_schema: Mapping[str, Any] | None = None
+    output_schema: Mapping[str, Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -56,10 +61,15 @@ class Agent:
     retries: int = 0
     # Joins consecutive text chunks that wait for the same commit into one event. No chunk is delayed for it.
     merge_chunks: bool = False
+    # A caller must satisfy one of these, on every binding. They go on the card too.
+    auth: Sequence[Scheme] = ()
 
     run: Callable[[Any], Any] | None = field(default=None, init=False, repr=False)
     reply_hook: Callable[[Any], Any] | None = field(default=None, init=False, repr=False)
     cancel_hook: Callable[[Any], Any] | None = field(default=None, init=False, repr=False)
+    scope_hook: Callable[[Any], Any] | None = field(default=None, init=False, repr=False)
+    card_hook: Callable[[Any], Any] | None = field(default=None, init=False, repr=False)
+    schemas: SkillSchemas | None = field(default=None, init=False, repr=False)
 
     def __post_init__(self) -> None:
         self.id = self.id or slug(self.name)
@@ -68,6 +78,10 @@ class Agent:
         for name in ("input_modes", "output_modes"):
             if isinstance(getattr(self, name), str):
                 raise ConfigurationError(f"{name} takes a list of media types, not one string")
+        if self.auth != ():
+            Guard(self.auth)  # so that a mistake shows where the agent is written
+        if any(skill.input_schema is not None or skill.output_schema is not None for skill in self.skills):
+            self.schemas = SkillSchemas({skill.id or slug(skill.name): skill for skill in self.skills})
 
     def handler(self, function: F) -> F:
         """Registers the function that does a task's work. It takes a Context."""
@@ -87,4 +101,17 @@ class Agent:
     def on_cancel(self, function: F) -> F:
         """Registers a hook that gets a Cancellation after each cancel, to undo what the task began elsewhere."""
         self.cancel_hook = as_async(function)
+        return function
+
+    def scope(self, function: F) -> F:
+        """Registers a hook that gets each Call and names a group. Calls with the same name see the same tasks.
+
+        With no name, a caller sees only their own. It runs on the event loop, and may raise PermissionDenied.
+        """
+        self.scope_hook = function
+        return function
+
+    def extended_card(self, function: F) -> F:
+        """Registers a hook that gets a Call, and gives the Agent fields that differ on that caller's card, or None."""
+        self.card_hook = as_async(function)
         return function

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from a2a_grpc import types as pb
 from a2a_grpc.agent.content import File, Progress, data_of, files_of, text_of
+from a2a_grpc.agent.skills import skill_of
 from a2a_grpc.call import Call, Principal
 from a2a_grpc.state.machine import AUTH_REQUIRED, WORKING
 from a2a_grpc.values import read_struct
@@ -47,6 +48,11 @@ class Request:
     def metadata(self) -> dict[str, Any]:
         """The request's metadata, overlaid with the message's."""
         return read_struct(self.request.metadata) | read_struct(self.message.metadata)
+
+    @property
+    def skill(self) -> str:
+        """The id of the skill that was asked for. If any skill has a schema, it is the one that the message fits."""
+        return skill_of(self.message)
 
     @property
     def accepted_output_modes(self) -> list[str]:
@@ -121,6 +127,10 @@ class Context(Request):
     def history(self) -> list[pb.Message]:
         """The task's messages and questions, oldest first, ending with this run's message."""
         return self._run.history()
+
+    @property
+    def skill(self) -> str:
+        return skill_of(self._run.history()[0])
 
     @property
     def attempt(self) -> int:

@@ -12,6 +12,7 @@ from a2a_grpc.agent.context import Cancellation
 from a2a_grpc.agent.schemas import read_answer
 from a2a_grpc.call import Call
 from a2a_grpc.engine import saved
+from a2a_grpc.engine.callers import RunsByCaller
 from a2a_grpc.engine.committer import Committer, store_unavailable
 from a2a_grpc.engine.reading import current, fill, find
 from a2a_grpc.engine.run import Run, report_failure
@@ -53,7 +54,8 @@ class Engine:
         self.agents, self.store, self.limits = agents, store, limits
         self.committer = Committer(store, new_id(), self._committed)
         self.feeds = Feeds(store, limits.streams)
-        self.active: set[Run] = set()
+        self._by_caller = RunsByCaller(limits.caller_runs) if limits.caller_runs else None
+        self.active: set[Run] = set() if self._by_caller is None else self._by_caller
         self.owned: dict[str, Run] = {}
         self._errands: set[asyncio.Task[Any]] = set()
         self.accepting = False
@@ -170,6 +172,8 @@ class Engine:
             if head.size + (message.ByteSize() if head.epoch else 0) > self.limits.task_bytes:
                 raise TooLarge(f"would take the task past its limit of {self.limits.task_bytes} bytes", field="message")
             self.check_capacity()
+            if self._by_caller:
+                self._by_caller.check(submission.call.caller())
         except (UnsupportedOperation, InvalidParams, TooLarge, Overloaded):
             if earlier := await self._repeated(submission):  # the first copy is why this one does not fit
                 return earlier

@@ -1,6 +1,6 @@
 """Turns what an agent produces into records, and holds them until the next commit."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from a2a_grpc import types as pb
@@ -17,7 +17,7 @@ from a2a_grpc.values import NOT_UNICODE
 
 class Outbox:
     __slots__ = (
-        "_chunks", "_context_id", "_task_id", "limit", "made", "merges", "named", "open", "records",
+        "_chunks", "_context_id", "_task_id", "check", "limit", "made", "merges", "named", "open", "records",
         "replay", "size", "state", "weight",
     )  # fmt: skip
 
@@ -32,6 +32,7 @@ class Outbox:
         self.open: dict[str, None] = {}  # ids of all open artifacts
         self.replay: Replay | None = None
         self.merges = False
+        self.check: Callable[[Iterable[pb.Part]], None] | None = None  # against the skill's output schema
         self._chunks: list[str] | None = None  # of the last record, while a yielded string can join it
 
     def take(self) -> tuple[list[Record], int]:
@@ -137,6 +138,8 @@ class Outbox:
         update.ClearField("context_id")
         check_artifact(artifact)
         check_metadata(update.metadata)
+        if self.check:
+            self.check(artifact.parts)
         if news := self.replay.filter(update) if self.replay else update:
             self._add_update(news)
         if update.last_chunk:

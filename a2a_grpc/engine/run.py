@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncGenerator
+from functools import partial
 from time import perf_counter
 from types import AsyncGeneratorType
 from typing import Any, Protocol
@@ -11,6 +12,7 @@ from a2a_grpc import types as pb
 from a2a_grpc.agent.agent import Agent
 from a2a_grpc.agent.context import Context
 from a2a_grpc.agent.outcomes import Outcome
+from a2a_grpc.agent.skills import skill_of
 from a2a_grpc.call import Call
 from a2a_grpc.engine import saved
 from a2a_grpc.engine.committer import Committer
@@ -84,6 +86,8 @@ class Run:
         self.stop_reason = ""
         outbox = Outbox(head.id, head.context_id, head.size, host.limits.task_bytes)
         outbox.made, outbox.merges = len(fold.artifacts), agent.merge_chunks
+        if agent.schemas:
+            outbox.check = partial(agent.schemas.check_output, skill_of(fold.history[0]))
         self.journal = Journal(host.committer, head, fold, outbox, self._journal_changed)
         self.context = Context(request, call, self, saved.restore(fold.checkpoint)[0], answer)
 

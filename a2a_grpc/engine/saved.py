@@ -31,16 +31,18 @@ class Retry:
         modes = pb.SendMessageConfiguration(accepted_output_modes=request.configuration.accepted_output_modes)
         bare = to_json(pb.SendMessageRequest(metadata=request.metadata, configuration=modes))
         del bare["message"]
-        who, principal = call.principal, None
+        who = call.principal
+        principal: Json | None = None
         if who:
-            principal = {"id": who.id, "scheme": who.scheme, "scopes": sorted(who.scopes), "claims": dict(who.claims)}
+            principal = {"id": who.id, "scheme": who.scheme, "issuer": who.issuer}
+            principal |= {"scopes": sorted(who.scopes), "claims": dict(who.claims)}
         return cls(bare, call.tenant, list(call.extensions), principal, answer)
 
     def restore(self, scope: str, message: pb.Message) -> tuple[pb.SendMessageRequest, Call]:
         request = from_json(self.request, pb.SendMessageRequest)
         request.message.CopyFrom(message)
         who = self.principal
-        principal = Principal(who["id"], who["scheme"], frozenset(who["scopes"]), who["claims"]) if who else None
+        principal = Principal(**{**who, "scopes": frozenset(who["scopes"])}) if who else None
         return request, Call(
             {}, tenant=self.tenant, principal=principal, scope=scope, extensions=tuple(self.extensions)
         )

@@ -1,29 +1,67 @@
 """Decides which agent a call is for, who is calling, and whose tasks it may see."""
 
+import inspect
 from collections.abc import Mapping
 from functools import lru_cache
+from hashlib import sha256
 
 from a2a_grpc.agent.agent import Agent
+from a2a_grpc.auth.guard import Guard
 from a2a_grpc.call import Call, make_scope
-from a2a_grpc.errors import ExtensionRequired, InvalidParams
+from a2a_grpc.errors import A2AError, ExtensionRequired, InvalidParams
+from a2a_grpc.limits import MAX_ID_LENGTH, Limits
+from a2a_grpc.service.quotas import RateLimit
 from a2a_grpc.validate import check_id
 
-_scope = lru_cache(maxsize=1024)(make_scope)
+
+@lru_cache(maxsize=1024)
+def _scope(agent_id: str, tenant: str, owner: str) -> str:
+    # Scopes are indexed, and an index entry has a size limit.
+    return make_scope(agent_id, tenant, owner if len(owner) <= MAX_ID_LENGTH else sha256(owner.encode()).hexdigest())
 
 
 class Gate:
-    def __init__(self, agents: Mapping[str, Agent]) -> None:
+    def __init__(self, agents: Mapping[str, Agent], limits: Limits) -> None:
         self._agents = agents
+        self._guards = {agent.id: Guard(agent.auth) for agent in agents.values() if agent.auth}
+        self._rate = RateLimit(limits.caller_rate) if limits.caller_rate else None
+        self._counts_callers = bool(limits.caller_rate or limits.caller_runs)
         self._first = next(iter(agents.values()))
 
     async def enter(self, call: Call, tenant: str) -> Agent:
         """Fills in the call, or refuses it."""
         agent = self._choose(call, tenant) if tenant or call.agent_id else self._first
         call.tenant = "" if tenant == agent.id else tenant
-        call.scope = _scope(agent.id, call.tenant, "")
+        owner = ""
+        if self._guards:
+            if call.vouched_for != agent.id:
+                guard = self._guards.get(agent.id)
+                call.principal = await guard.authenticate(call) if guard else None
+            owner = call.principal.identity if call.principal else ""
+        if self._counts_callers:
+            call.origin = "" if call.principal else call.address()
+            if self._rate:
+                self._rate.charge(call.caller())
+        if agent.scope_hook:
+            owner = await _group(agent.scope_hook(call)) or owner
+        call.scope, call.source = _scope(agent.id, call.tenant, owner), None
         if agent.extensions:
             _activate_extensions(agent, call)
         return agent
+
+    async def screen(self, call: Call) -> None:
+        """Refuses, before its body is read, a call that no agent it could be for would let in."""
+        agent_ids = [call.agent_id] if call.agent_id else list(self._agents)
+        if not all(agent_id in self._guards for agent_id in agent_ids):
+            return
+        refusals = []
+        for agent_id in agent_ids:
+            try:
+                call.principal, call.vouched_for = await self._guards[agent_id].authenticate(call), agent_id
+                return
+            except A2AError as refusal:
+                refusals.append(refusal)
+        raise refusals[0]
 
     def _choose(self, call: Call, tenant: str) -> Agent:
         check_id(tenant, "tenant", required=False)
@@ -32,6 +70,13 @@ class Gate:
         if len(self._agents) == 1 and not call.agent_id:
             return self._first  # the tenant then only keeps one group's tasks from another's
         raise InvalidParams("names no agent on this server", field="tenant")
+
+
+async def _group(result: object) -> str:
+    name = await result if inspect.isawaitable(result) else result
+    if not (name is None or isinstance(name, str)):
+        raise TypeError(f"the scope hook must give a string or None, not a {type(name).__name__}")
+    return f"@{name}" if name else ""  # no identity starts like this, so no group is one caller's own scope
 
 
 def _activate_extensions(agent: Agent, call: Call) -> None:

@@ -37,7 +37,7 @@ def retry_key(message: pb.Message, call: Call) -> RetryKey | None:
     if given:
         check_id(given, "Idempotency-Key")
     # Without a header the key is the message itself, id and content. The caller is in it, because scopes can be shared.
-    caller = call.principal.id if call.principal else ""
+    caller = call.principal.identity if call.principal else ""
     return RetryKey(_digest(f"{call.scope}\0{caller}\0{given or ''}\0{'' if given else digest}".encode()), digest, "")
 
 

@@ -9,6 +9,7 @@ from a2a_grpc import validate
 from a2a_grpc.agent.agent import Agent
 from a2a_grpc.agent.content import to_message
 from a2a_grpc.agent.context import Request
+from a2a_grpc.agent.skills import skill_of
 from a2a_grpc.call import Call
 from a2a_grpc.engine import reading
 from a2a_grpc.engine.engine import Engine, Submission
@@ -40,7 +41,8 @@ class Service:
         self.limits = engine.limits
         self.push = push
         self._engine = engine
-        self._gate = Gate(engine.agents)
+        self._gate = Gate(engine.agents, engine.limits)
+        self.screen = self._gate.screen
 
     async def send_message(self, request: pb.SendMessageRequest, call: Call) -> pb.SendMessageResponse:
         configuration = request.configuration
@@ -73,6 +75,8 @@ class Service:
                     raise error.inside("configuration.taskPushNotificationConfig") from None
         if agent.input_modes:
             check_input_modes(agent, message)
+        if agent.schemas and not message.task_id:
+            agent.schemas.admit(message)
         submission.key = retry_key(message, call)
         if not message.task_id:
             if agent.reply_hook and (reply := await _direct_reply(agent, request, call)):
@@ -152,6 +156,9 @@ async def _direct_reply(agent: Agent, request: pb.SendMessageRequest, call: Call
         content = await agent.reply_hook(Request(request, call))
         if content is None:
             return None
-        return to_message(content if isinstance(content, tuple) else (content,), "", context_id)
+        reply = to_message(content if isinstance(content, tuple) else (content,), "", context_id)
+        if agent.schemas:
+            agent.schemas.check_output(skill_of(request.message), reply.parts)
+        return reply
     except Exception as error:
         raise InternalError(report_failure(agent, error)) from None

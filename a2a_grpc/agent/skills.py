@@ -1,0 +1,82 @@
+"""Holds messages and results to the JSON Schemas of an agent's skills."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Protocol
+
+from a2a_grpc import types as pb
+from a2a_grpc.agent.schemas import check_against, compile_schema
+from a2a_grpc.errors import ConfigurationError, InvalidParams
+from a2a_grpc.values import read_value
+
+SCHEMAS_EXTENSION = "urn:a2a-grpc:extension:skill-schemas:1"
+# The key, in a message's metadata, that names the skill which it is for.
+SKILL_ID = "skillId"
+
+
+class Described(Protocol):
+    @property
+    def input_schema(self) -> Mapping[str, Any] | None: ...
+    @property
+    def output_schema(self) -> Mapping[str, Any] | None: ...
+
+
+class SkillSchemas:
+    def __init__(self, skills: Mapping[str, Described]) -> None:
+        self.published: dict[str, dict[str, Any]] = {}
+        self._inputs = {name: self._compile(name, "input", each.input_schema) for name, each in skills.items()}
+        self._outputs = {name: self._compile(name, "output", each.output_schema) for name, each in skills.items()}
+
+    def _compile(self, skill_id: str, side: str, schema: Mapping[str, Any] | None) -> Any:
+        if schema is None:
+            return None
+        self.published.setdefault(skill_id, {})[side] = schema
+        try:
+            return compile_schema(schema)
+        except Exception as error:
+            complaint = getattr(error, "message", error)
+            raise ConfigurationError(f"the {side} schema of skill {skill_id!r} is not valid: {complaint}") from None
+
+    def admit(self, message: pb.Message) -> None:
+        """Checks a task's first message, and notes its skill in its metadata, where later runs find it."""
+        failures = []
+        for skill_id in self._candidates(message):
+            try:
+                if validator := self._inputs[skill_id]:
+                    _check_data(validator, message.parts, required=True)
+            except InvalidParams as failure:
+                failures.append(failure)
+            else:
+                message.metadata[SKILL_ID] = skill_id
+                return
+        if len(failures) > 1:
+            failures[0].message += f"; it fits no other skill either, so name one in metadata.{SKILL_ID}"
+        raise failures[0].inside("message")
+
+    def _candidates(self, message: pb.Message) -> list[str]:
+        if SKILL_ID in message.metadata:
+            if (named := skill_of(message)) not in self._inputs:
+                raise InvalidParams(f"must be one of {', '.join(self._inputs)}", field=f"message.metadata.{SKILL_ID}")
+            return [named]
+        # Data that fits no schema must not slip in through a skill that has none.
+        has_data = any(part.HasField("data") for part in message.parts)
+        return [name for name, schema in self._inputs.items() if bool(schema) == has_data] or list(self._inputs)
+
+    def check_output(self, skill_id: str, parts: Iterable[pb.Part]) -> None:
+        if validator := self._outputs.get(skill_id):
+            _check_data(validator, parts, required=False)
+
+
+def skill_of(message: pb.Message) -> str:
+    return message.metadata.fields[SKILL_ID].string_value if SKILL_ID in message.metadata else ""
+
+
+def _check_data(validator: Any, parts: Iterable[pb.Part], *, required: bool) -> None:
+    for index, part in enumerate(parts):
+        if part.HasField("data"):
+            required = False
+            try:
+                check_against(validator, read_value(part.data))
+            except InvalidParams as failure:
+                raise failure.inside(f"parts[{index}].data") from None
+    if required:
+        raise InvalidParams("must include a data part that fits the skill's input schema", field="parts")

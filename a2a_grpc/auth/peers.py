@@ -1,0 +1,106 @@
+"""Schemes that take the caller's identity from the connection."""
+
+import re
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from ipaddress import ip_network
+
+from cryptography import x509
+
+from a2a_grpc import types as pb
+from a2a_grpc.auth.guard import Scheme
+from a2a_grpc.auth.network import parse_ip
+from a2a_grpc.call import Call, Principal
+from a2a_grpc.errors import ConfigurationError, PermissionDenied, Unauthenticated
+
+_ENVOY_HEADER = "x-forwarded-client-cert"
+_QUOTED = re.compile(r'"(?:[^"\\]|\\.)*"')
+
+
+class _PeerScheme(Scheme):
+    challenge = "MutualTLS"
+    declaration: pb.SecurityScheme | None = pb.SecurityScheme(mtls_security_scheme={})
+
+    def __init__(self, allow: Sequence[str], name: str) -> None:
+        self.name, self._allow = name, [allow] if isinstance(allow, str) else list(allow)
+        self._admit = lru_cache(maxsize=1024)(self._judge)
+
+    def _judge(self, who: str) -> Principal:
+        if not any(fnmatchcase(who, pattern) for pattern in self._allow):
+            raise PermissionDenied(f"{who[:200]!a} may not call this agent")
+        return self.principal(who)
+
+
+class MutualTls(_PeerScheme):
+    """The caller is the first name in their certificate, a SPIFFE id before any other. `allow` takes `*` patterns."""
+
+    def __init__(self, *, allow: Sequence[str] = ("*",), name: str = "mtls") -> None:
+        super().__init__(allow, name)
+
+    async def authenticate(self, call: Call) -> Principal | None:
+        certificate = call.certificate()
+        return self._admit(_holder(certificate)) if certificate else None
+
+
+class Sidecar(_PeerScheme):
+    """Believes a proxy's header, but only on connections from `peers`, which are addresses or networks."""
+
+    def __init__(
+        self, peers: Sequence[str], *, header: str = _ENVOY_HEADER, allow: Sequence[str] = ("*",), name: str = "sidecar"
+    ) -> None:
+        super().__init__(allow, name)
+        try:
+            self._peers = [ip_network(peer) for peer in ([peers] if isinstance(peers, str) else peers)]
+        except ValueError as error:
+            raise ConfigurationError(f"{name} takes addresses or networks such as 127.0.0.6: {error}") from None
+        if not self._peers or any(network.prefixlen == 0 for network in self._peers):
+            raise ConfigurationError(f"{name} needs the proxy's own addresses; anyone else could forge its header")
+        self._header = header.lower()
+        self.trusts = lru_cache(maxsize=1024)(self._trusts)
+
+    def _trusts(self, host: str) -> bool:
+        address = parse_ip(host)
+        return address is not None and any(address in network for network in self._peers)
+
+    async def authenticate(self, call: Call) -> Principal | None:
+        values = call.all_headers(self._header)
+        if not (values and self.trusts(call.address())):
+            return None
+        value = ",".join(values)
+        if self._header == _ENVOY_HEADER:
+            return self._admit(_forwarded_holder(value))
+        if "," in value:  # the proxy added its value to one of the caller's own
+            raise Unauthenticated(f"{self._header} has more than one value")
+        return self._admit(value)
+
+
+@lru_cache(maxsize=1024)
+def _holder(certificate: bytes) -> str:
+    load = x509.load_pem_x509_certificate if certificate.startswith(b"-----") else x509.load_der_x509_certificate
+    try:
+        names = load(certificate).extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+    except (ValueError, x509.ExtensionNotFound, x509.DuplicateExtension):
+        names = x509.SubjectAlternativeName([])
+    return _first_name(
+        names.get_values_for_type(x509.UniformResourceIdentifier),
+        names.get_values_for_type(x509.DNSName) + names.get_values_for_type(x509.RFC822Name),
+    )
+
+
+def _forwarded_holder(header: str) -> str:
+    """Each proxy appends an element, so only the last is our proxy's word."""
+    # Quoted values are free text from a certificate. Blanking them keeps their commas from counting.
+    bare = _QUOTED.sub(lambda quoted: "" if re.search(r"[,;\\]", quoted[0]) else quoted[0][1:-1], header)
+    if '"' in bare:
+        raise Unauthenticated(f"{_ENVOY_HEADER} has an unclosed quotation")
+    pairs = [pair.strip().partition("=") for pair in bare.rpartition(",")[2].split(";")]
+    uris, hosts = ([value for key, _, value in pairs if key.lower() == kind] for kind in ("uri", "dns"))
+    return _first_name(uris, hosts)
+
+
+def _first_name(uris: list[str], others: list[str]) -> str:
+    for name in [uri for uri in uris if uri.startswith("spiffe://")] + uris + others:
+        if name:
+            return name
+    raise Unauthenticated("the client certificate has no URI, DNS or email name among its subject alternative names")

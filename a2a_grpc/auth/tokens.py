@@ -1,0 +1,155 @@
+"""Signed bearer tokens: plain JWTs, OAuth 2.0 and OpenID Connect."""
+
+from collections import OrderedDict
+from collections.abc import Collection, Sequence
+from functools import lru_cache
+from time import monotonic, time
+from types import MappingProxyType
+from typing import Any
+
+import orjson
+from joserfc import jws
+from joserfc.errors import ClaimError, ExpiredTokenError, JoseError
+from joserfc.jwt import JWTClaimsRegistry
+
+from a2a_grpc import types as pb
+from a2a_grpc.auth.guard import Scheme, UnknownCredential, credential
+from a2a_grpc.auth.jose import ALGORITHMS, MALFORMED, KeySource, Registry, matching, read_keys
+from a2a_grpc.auth.jwks import Jwks
+from a2a_grpc.call import Call, Principal
+from a2a_grpc.errors import ConfigurationError, PermissionDenied, Unauthenticated
+from a2a_grpc.limits import CACHED_TOKENS, CLOCK_SKEW_SECONDS, JWKS_SECONDS, MAX_TOKEN_BYTES
+
+_ANY_ALGORITHM = Registry()
+
+
+class Jwt(Scheme):
+    """`keys` is the URL of the issuer's JWK Set, or its public keys. `subject` names the claim with the caller's id."""
+
+    challenge = "Bearer"
+    declaration = pb.SecurityScheme(http_auth_security_scheme={"scheme": "bearer", "bearer_format": "JWT"})
+
+    def __init__(
+        self,
+        issuer: str,
+        *,
+        audience: str | Sequence[str],
+        keys: "KeySource | Jwks",
+        scopes: Sequence[str] = (),
+        subject: str = "sub",
+        algorithms: Collection[str] = ALGORITHMS,
+        name: str = "jwt",
+    ) -> None:
+        audiences = [audience] if isinstance(audience, str) else list(audience or ())
+        if not (issuer and audiences and all(audiences)):
+            raise ConfigurationError(f"{name} needs an issuer and an audience, or tokens meant for others would pass")
+        if isinstance(keys, str) and keys.startswith(("https://", "http://")):
+            keys = Jwks(keys)
+        self.name, self.scopes = name, scopes.split() if isinstance(scopes, str) else list(scopes)
+        self._issuer, self._subject, self._registry = issuer, subject, Registry(algorithms)
+        self._keys = keys if isinstance(keys, Jwks) else read_keys(keys)
+        self._claims = JWTClaimsRegistry(
+            leeway=CLOCK_SKEW_SECONDS, aud={"essential": True, "values": audiences}, exp={"essential": True}
+        )
+        self._verified: OrderedDict[str, tuple[Principal, float]] = OrderedDict()  # by header, with a time to forget
+
+    async def authenticate(self, call: Call) -> Principal | None:
+        header = call.headers.get("authorization", "")
+        if (known := self._verified.get(header)) and monotonic() < known[1]:
+            return known[0]
+        token = credential(call, "bearer")
+        if not token:
+            return None
+        if len(token) > MAX_TOKEN_BYTES:
+            raise _invalid(f"it is longer than {MAX_TOKEN_BYTES} bytes")
+        if _claimed_issuer(token) != self._issuer:
+            raise UnknownCredential("the token is not a JWT from a trusted issuer", challenges=_INVALID)
+        self._verified[header] = known = await self._verify(token)
+        if len(self._verified) > CACHED_TOKENS:
+            self._verified.popitem(last=False)
+        return known[0]
+
+    async def _verify(self, token: str) -> tuple[Principal, float]:
+        signed, claims = _open(token)
+        try:
+            self._registry.check_header(signed.protected)
+            self._registry.get_alg(signed.protected["alg"])
+        except MALFORMED:
+            raise _invalid("its header or algorithm is not allowed") from None
+        key_id = signed.protected.get("kid")
+        if isinstance(self._keys, Jwks):
+            keys, keys_expire = await self._keys(key_id), self._keys.expires  # a withdrawn key takes its tokens along
+        else:
+            keys, keys_expire = matching(self._keys, key_id), monotonic() + JWKS_SECONDS
+        if not self._registry.verifies(signed, keys):
+            raise _invalid("it is not signed by one of the issuer's keys")
+        try:
+            # Only these: joserfc looks each claim's name up among its own methods.
+            self._claims.validate({name: claims[name] for name in ("aud", "exp", "nbf") if name in claims})
+        except ExpiredTokenError:
+            raise _invalid("it has expired") from None
+        except JoseError as error:
+            raise _invalid(f"its {error.claim if isinstance(error, ClaimError) else ''} claim does not fit") from None
+        who = claims.get(self._subject)
+        if not (who and isinstance(who, str)):
+            raise _invalid(f"it has no {self._subject} claim")
+        principal = Principal(who, scopes=_scopes(claims), claims=MappingProxyType(claims), issuer=self._issuer)
+        if not principal.scopes.issuperset(self.scopes):
+            needed = " ".join(self.scopes)
+            challenge = f'Bearer error="insufficient_scope", scope="{needed}"'
+            raise PermissionDenied(f"the token needs the scopes {needed}", challenges=(challenge,))
+        return self.principal(principal), min(keys_expire, monotonic() + claims["exp"] + CLOCK_SKEW_SECONDS - time())
+
+
+class OAuth2(Jwt):
+    """JWT access tokens. The card offers client credentials, or with `authorization_url` the code flow."""
+
+    def __init__(
+        self, issuer: str, *, token_url: str, authorization_url: str = "", name: str = "oauth2", **options: Any
+    ) -> None:
+        super().__init__(issuer, name=name, **options)
+        flow = {"token_url": token_url, "scopes": {scope: scope for scope in self.scopes}}
+        if authorization_url:
+            flows = {"authorization_code": {**flow, "authorization_url": authorization_url}}
+        else:
+            flows = {"client_credentials": flow}
+        self.declaration = pb.SecurityScheme(oauth2_security_scheme={"flows": flows})
+
+
+class OpenIdConnect(Jwt):
+    """Finds the issuer's keys through its discovery document."""
+
+    def __init__(self, issuer: str, *, name: str = "openId", **options: Any) -> None:
+        url = f"{issuer.rstrip('/')}/.well-known/openid-configuration"
+        if "keys" not in options:
+            options["keys"] = Jwks(url, issuer=issuer)
+        super().__init__(issuer, name=name, **options)
+        self.declaration = pb.SecurityScheme(open_id_connect_security_scheme={"open_id_connect_url": url})
+
+
+_INVALID = ('Bearer error="invalid_token"',)
+
+
+def _invalid(why: str) -> Unauthenticated:
+    return Unauthenticated(f"the token is not valid: {why}", challenges=_INVALID)
+
+
+def _open(token: str) -> tuple[jws.CompactSignature, dict[str, Any]]:
+    signed = jws.extract_compact(token.encode(), registry=_ANY_ALGORITHM)
+    return signed, orjson.loads(signed.payload)
+
+
+@lru_cache(maxsize=1024)  # with several issuers, each is asked about the others' tokens on every call
+def _claimed_issuer(token: str) -> str | None:
+    try:
+        issuer = _open(token)[1].get("iss")
+    except MALFORMED:
+        return None
+    return issuer if isinstance(issuer, str) else None
+
+
+def _scopes(claims: dict[str, Any]) -> frozenset[str]:
+    """Issuers use `scope` or `scp`, as a list or with spaces between."""
+    given = claims.get("scope") or claims.get("scp")
+    listed = given.split() if isinstance(given, str) else given if isinstance(given, list) else ()
+    return frozenset(scope for scope in listed if isinstance(scope, str))
