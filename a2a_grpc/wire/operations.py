@@ -9,7 +9,8 @@ from a2a_grpc import types as pb
 from a2a_grpc.errors import VersionNotSupported
 
 SERVICE_NAME = "lf.a2a.v1.A2AService"
-VERSIONS = ("1.0",)
+CURRENT, LEGACY = "1.0", "0.3"
+VERSIONS: tuple[str, ...] = (CURRENT, LEGACY)
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,11 +60,11 @@ OPERATIONS = {
 }
 
 
-def check_version(requested: str) -> str:
+def check_version(requested: str, served: tuple[str, ...] = VERSIONS) -> str:
     """The major and minor version that an A2A-Version value asks for, or "" if it is empty."""
-    if not requested or requested in VERSIONS:
+    if not requested or requested in served:
         return requested
     version = ".".join(requested.strip().split(".")[:2])
-    if version not in VERSIONS:
-        raise VersionNotSupported(f"version {requested[:20]!a} is not supported; use {' or '.join(VERSIONS)}")
+    if version not in served:
+        raise VersionNotSupported(f"version {requested[:20]!a} is not supported; use {' or '.join(served)}")
     return version
