@@ -27,6 +27,7 @@ class Scheme(ABC):
     challenge: str  # for WWW-Authenticate
     declaration: pb.SecurityScheme | None = None  # for the card
     scopes: Sequence[str] = ()  # that every caller needs
+    needs_certificate = False
 
     @abstractmethod
     async def authenticate(self, call: Call) -> Principal | None:

@@ -35,6 +35,8 @@ class _PeerScheme(Scheme):
 class MutualTls(_PeerScheme):
     """The caller is the first name in their certificate, a SPIFFE id before any other. `allow` takes `*` patterns."""
 
+    needs_certificate = True
+
     def __init__(self, *, allow: Sequence[str] = ("*",), name: str = "mtls") -> None:
         super().__init__(allow, name)
 
@@ -81,7 +83,7 @@ def _holder(certificate: bytes) -> str:
     try:
         names = load(certificate).extensions.get_extension_for_class(x509.SubjectAlternativeName).value
     except (ValueError, x509.ExtensionNotFound, x509.DuplicateExtension):
-        names = x509.SubjectAlternativeName([])
+        return _first_name([], [])
     return _first_name(
         names.get_values_for_type(x509.UniformResourceIdentifier),
         names.get_values_for_type(x509.DNSName) + names.get_values_for_type(x509.RFC822Name),

@@ -28,7 +28,7 @@ class Certificates:
         self._texts: list[str] = []
         self._load()
 
-    def reload(self) -> None:
+    async def reload(self) -> None:
         """Takes renewed files once they fit together. Until then, as in the middle of a renewal, the old ones serve."""
         try:
             if self._load():

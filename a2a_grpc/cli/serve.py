@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -10,6 +11,7 @@ import typer
 from a2a_grpc.cli import units
 from a2a_grpc.cli.loading import load_agent
 from a2a_grpc.defaults import GRPC_ADDRESS, HTTP_ADDRESS, STORE_URL
+from a2a_grpc.errors import ConfigurationError
 from a2a_grpc.limits import Limits
 from a2a_grpc.push.settings import Push
 
@@ -23,6 +25,10 @@ def _option(name: str, description: str, **settings: Any) -> Any:
 
 def _limit(name: str, description: str, **settings: Any) -> Any:
     return _option(name, description, rich_help_panel="Limits", **settings)
+
+
+def _security(name: str, description: str, **settings: Any) -> Any:
+    return _option(name, description, rich_help_panel="Security", **settings)
 
 
 def _time(name: str, description: str) -> Any:
@@ -50,14 +56,25 @@ def serve(
     keep_waiting: Annotated[float, _time("keep-waiting", "Longest wait for an answer.")] = _DEFAULT.keep_waiting,
     lease: Annotated[float, _time("lease", "Silence after which a process counts as dead.")] = _DEFAULT.lease,
     grace: Annotated[float, _time("grace", "Time for runs to end after SIGTERM.")] = _DEFAULT.grace,
+    caller_rate: Annotated[float | None, _limit("max-caller-rate", "Most requests a second from one caller.")] = None,
+    caller_runs: Annotated[int | None, _limit("max-caller-runs", "Most running tasks of one caller.")] = None,
+    tls_cert: Annotated[Path | None, _security("tls-cert", "PEM certificate chain, for both ports.")] = None,
+    tls_key: Annotated[Path | None, _security("tls-key", "Its PEM private key.")] = None,
+    tls_client_ca: Annotated[Path | None, _security("tls-client-ca", "Require certificates from this CA.")] = None,
+    allow_anonymous: Annotated[bool, _security("allow-anonymous", "Serve beyond loopback with no auth.")] = False,
 ) -> None:
     """Serve agents over gRPC and HTTP."""
+    from a2a_grpc.auth.tls import Tls
     from a2a_grpc.server.process import run
     from a2a_grpc.server.server import Server
 
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("a2a_grpc").setLevel(logging.INFO)
-    limits = Limits(request_bytes, task_bytes, runs, streams, keep_finished, keep_waiting, lease, grace)
+    limits = Limits(
+        request_bytes, task_bytes, runs, streams, keep_finished, keep_waiting, lease, grace, caller_rate, caller_runs
+    )
+    if (tls_cert or tls_key or tls_client_ca) and not (tls_cert and tls_key):
+        raise ConfigurationError("TLS needs both --tls-cert and --tls-key")
     run(
         Server(
             [load_agent(target) for target in agents],
@@ -66,6 +83,8 @@ def serve(
             store=store,
             limits=limits,
             push=Push(allow=push_allow or ()) if push else None,
+            tls=Tls(tls_cert, tls_key, tls_client_ca) if tls_cert and tls_key else None,
+            allow_anonymous=allow_anonymous,
         )
     )
     _exit_now()

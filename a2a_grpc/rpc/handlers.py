@@ -7,6 +7,7 @@ import grpc
 
 from a2a_grpc.call import Call
 from a2a_grpc.errors import A2AError, TooLarge
+from a2a_grpc.rpc.call import GrpcCall
 from a2a_grpc.service.service import Service, public_error
 from a2a_grpc.wire.formats import PROTOBUF
 from a2a_grpc.wire.operations import OPERATIONS, SERVICE_NAME, Operation, check_version
@@ -65,7 +66,7 @@ def _call(context: RpcContext) -> Call:
                 grouped.setdefault(name, []).append(value)
         headers = {name: ",".join(values) for name, values in grouped.items()}
     check_version(headers.get("a2a-version", ""))
-    return Call(headers)
+    return GrpcCall(headers, source=context)
 
 
 async def _announce_extensions(context: RpcContext, call: Call) -> None:
@@ -73,5 +74,6 @@ async def _announce_extensions(context: RpcContext, call: Call) -> None:
 
 
 async def _abort(context: RpcContext, error: A2AError) -> NoReturn:
-    trailers = (("grpc-status-details-bin", status_bytes(error)),)
+    challenges = (("www-authenticate", challenge) for challenge in error.challenges)
+    trailers: Any = (("grpc-status-details-bin", status_bytes(error)), *challenges)
     await context.abort(grpc.StatusCode[error.grpc_status], str(error), trailers)

@@ -10,7 +10,7 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from a2a_grpc.errors import ConfigurationError
-from a2a_grpc.limits import Limits
+from a2a_grpc.limits import MAX_TOKEN_BYTES, Limits
 from a2a_grpc.rpc.handlers import add_service
 from a2a_grpc.service.service import Service
 from a2a_grpc.wire.protobuf import true_schemas
@@ -21,6 +21,8 @@ def server_options(limits: Limits) -> list[tuple[str, Any]]:
     return [
         ("grpc.max_receive_message_length", limits.request_bytes),
         ("grpc.max_send_message_length", -1),
+        # By default grpc refuses a random share of calls with more than 8 KiB, which a large token passes.
+        ("grpc.max_metadata_size", 2 * MAX_TOKEN_BYTES),
         # By default a second server would share the port in silence.
         ("grpc.so_reuseport", 0),
         # By default grpc cancels calls once a burst leaves 1,000 waiting for the loop.
@@ -37,8 +39,10 @@ class GrpcListener:
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
         self._names = _add_reflection(self._server)
 
-    def bind(self, address: str) -> int:
+    def bind(self, address: str, credentials: grpc.ServerCredentials | None = None) -> int:
         try:
+            if credentials:
+                return self._server.add_secure_port(address, credentials)
             return self._server.add_insecure_port(address)
         except RuntimeError:
             raise ConfigurationError(f"cannot listen for gRPC on {address}; is it in use?") from None

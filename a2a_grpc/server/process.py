@@ -37,7 +37,7 @@ async def _serve(server: Server) -> None:
     await server.start()
     gc.freeze()  # what is loaded by now stays, and full collections need not walk it
     names = ", ".join(agent.name for agent in server.service.agents.values())
-    places = [place for place in (server.grpc_address and f"grpc://{server.grpc_address}", server.http_url) if place]
+    places = [place for place in (server.grpc_url, server.http_url) if place]
     log.info("Serving %s on %s", names, " and ".join(places))
     await signals.acquire()
     log.info("Shutting down")

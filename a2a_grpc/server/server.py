@@ -10,17 +10,19 @@ from aiohttp import web
 
 from a2a_grpc import types as pb
 from a2a_grpc.agent.agent import Agent
+from a2a_grpc.auth.tls import Certificates, Tls
 from a2a_grpc.cards.build import build_card
 from a2a_grpc.defaults import GRPC_ADDRESS, HTTP_ADDRESS, STORE_URL
 from a2a_grpc.engine.engine import Engine
 from a2a_grpc.engine.upkeep import Upkeep
 from a2a_grpc.errors import ConfigurationError
-from a2a_grpc.limits import Limits
+from a2a_grpc.limits import TLS_RELOAD_SECONDS, Limits
 from a2a_grpc.push.sender import Sender
 from a2a_grpc.push.settings import Push
 from a2a_grpc.rpc.handlers import add_service
 from a2a_grpc.rpc.listener import GrpcListener, server_options
 from a2a_grpc.server.address import Address
+from a2a_grpc.server.exposure import check_exposure
 from a2a_grpc.service.service import Service
 from a2a_grpc.service.webhooks import Webhooks
 from a2a_grpc.store import create_store
@@ -45,12 +47,17 @@ class Server:
         store: str | Store = STORE_URL,
         limits: Limits | None = None,
         push: Push | None = _DEFAULT_PUSH,
+        tls: Tls | None = None,
+        allow_anonymous: bool = False,
     ) -> None:
         self._grpc = Address.parse(grpc) if grpc else None
         self._http = Address.parse(http) if http else None
         self._engine = Engine(
             _by_id(agents), create_store(store) if isinstance(store, str) else store, limits or Limits()
         )
+        listeners = [address for address in (self._grpc, self._http) if address]
+        check_exposure(self._engine.agents.values(), listeners, tls, allow_anonymous=allow_anonymous)
+        self._tls = Certificates(tls) if tls else None
         self._upkeep = Upkeep(self._engine)
         self._grpc_listener: GrpcListener | None = None
         self._cleanup = AsyncExitStack()
@@ -62,8 +69,12 @@ class Server:
         return str(self._grpc or "")
 
     @property
+    def grpc_url(self) -> str:
+        return f"grpc{'s' if self._tls else ''}://{self._grpc}" if self._grpc else ""
+
+    @property
     def http_url(self) -> str:
-        return f"http://{self._http}" if self._http else ""
+        return f"http{'s' if self._tls else ''}://{self._http}" if self._http else ""
 
     @property
     def ready(self) -> bool:
@@ -90,6 +101,7 @@ class Server:
         add_routes(app, self.service, self.card, prefix.rstrip("/"))
 
     async def start(self) -> None:
+        tls = self._tls
         async with AsyncExitStack() as cleanup:
             await self._engine.store.open()
             cleanup.push_async_callback(self._engine.store.close)
@@ -100,16 +112,18 @@ class Server:
             if self._grpc:
                 self._grpc_listener = listener = GrpcListener(self.service)
                 cleanup.push_async_callback(listener.stop, _FAREWELL_SECONDS)
-                self._grpc = self._grpc._replace(port=listener.bind(str(self._grpc)))
+                self._grpc = self._grpc._replace(port=listener.bind(str(self._grpc), tls.for_grpc() if tls else None))
                 await listener.start()
             if self._http:
                 self.add_to_app(app := web.Application())
                 site = HttpListener(app, _FAREWELL_SECONDS)
                 cleanup.push_async_callback(site.stop)
-                self._http = self._http._replace(port=await site.start(*self._http))
+                self._http = self._http._replace(port=await site.start(*self._http, tls.for_http() if tls else None))
             await self._upkeep.start()
             await self._report_health()
             self._upkeep.repeat(self._report_health, 0.5)
+            if tls:
+                self._upkeep.repeat(tls.reload, TLS_RELOAD_SECONDS)
             if self._sender:
                 self._upkeep.repeat(self._sender.dispatch, 0)
             self._cleanup = cleanup.pop_all()

@@ -9,6 +9,7 @@ from a2a_grpc.call import Call
 from a2a_grpc.errors import ContentTypeNotSupported, ParseError, TooLarge
 from a2a_grpc.wire.operations import check_version
 from a2a_grpc.wire.protojson import loads
+from a2a_grpc_bridge.call import HttpCall
 
 _JSON_TYPES = ("application/json", "application/a2a+json")
 
@@ -41,4 +42,4 @@ def read_call(request: web.Request) -> Call:
     if "a2a-extensions" in headers:
         headers = headers.copy()
         headers["a2a-extensions"] = ",".join(headers.getall("a2a-extensions"))
-    return Call(headers, version or "1.0")
+    return HttpCall(headers, version or "1.0", source=request)
