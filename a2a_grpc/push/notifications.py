@@ -7,12 +7,18 @@ from collections.abc import AsyncIterator
 from typing import NamedTuple
 from urllib.parse import quote
 
+import orjson
+
 from a2a_grpc import types as pb
+from a2a_grpc.engine.reading import current, fill
 from a2a_grpc.limits import NOTIFICATION_CHARACTERS, READER_BYTES
 from a2a_grpc.push.headers import CONFIG_HEADER, SEQUENCE_HEADER, TOKEN_HEADER
+from a2a_grpc.state.machine import WORKING
 from a2a_grpc.state.records import Output, Record, Status, Text, count, decode, text_event
 from a2a_grpc.store.base import Store, Webhook
+from a2a_grpc.wire.dialects import LEGACY_TASK
 from a2a_grpc.wire.formats import JSON
+from a2a_grpc.wire.operations import LEGACY
 
 
 class Notification(NamedTuple):
@@ -21,12 +27,12 @@ class Notification(NamedTuple):
 
 
 def notifications(store: Store, webhook: Webhook) -> AsyncIterator[Notification]:
-    return _events(store, webhook)
+    return _whole_tasks(store, webhook) if webhook.version == LEGACY else _events(store, webhook)
 
 
 def headers(webhook: Webhook, config: pb.TaskPushNotificationConfig, seq: int) -> dict[str, str]:
     result = {
-        "Content-Type": "application/json" if webhook.version == "0.3" else "application/a2a+json",
+        "Content-Type": "application/json" if webhook.version == LEGACY else "application/a2a+json",
         "A2A-Version": webhook.version,
         SEQUENCE_HEADER: str(seq),
         CONFIG_HEADER: quote(webhook.id),
@@ -47,6 +53,17 @@ async def _events(store: Store, webhook: Webhook) -> AsyncIterator[Notification]
                 yield Notification(seq, JSON.encode(event))
             elif isinstance(record, (Status, Output)):
                 yield Notification(seq, JSON.encode(record.event(head.id, head.context_id)))
+
+
+async def _whole_tasks(store: Store, webhook: Webhook) -> AsyncIterator[Notification]:
+    """The task as it is now, under each status that changed its state."""
+    async for seq, record in _records(store, webhook):
+        if isinstance(record, Status) and not (record.state == WORKING and record.message):
+            for stored in await store.load([webhook.task_id]):
+                task = fill(pb.Task(), current(stored))
+                task.ClearField("status")
+                record.write(task.status)
+                yield Notification(seq, orjson.dumps(LEGACY_TASK.write(task)))
 
 
 async def _records(store: Store, webhook: Webhook) -> AsyncIterator[tuple[int, Record]]:

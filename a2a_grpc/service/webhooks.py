@@ -11,6 +11,8 @@ from a2a_grpc.limits import MAX_WEBHOOK_FIELD, MAX_WEBHOOKS
 from a2a_grpc.push.sender import Sender
 from a2a_grpc.store.base import Store, Webhook
 from a2a_grpc.validate import check_id
+from a2a_grpc.wire.legacy.calls import NO_ID
+from a2a_grpc.wire.operations import LEGACY
 
 _AUTH_SCHEME = re.compile(r"[\w!#$%&'*+.^`|~-]{1,64}", re.ASCII)
 
@@ -54,7 +56,7 @@ class Webhooks:
 
     async def get(self, task_id: str, webhook_id: str, call: Call) -> pb.TaskPushNotificationConfig:
         # In 0.3 a task's only config may be asked for with no id, or with the task's.
-        takes_any = call.version == "0.3" and webhook_id in ("", task_id)
+        takes_any = call.version == LEGACY and webhook_id in ("", NO_ID, task_id)
         check_id(webhook_id, "id", required=not takes_any)
         webhooks = await self._of(task_id, call)
         for webhook in [each for each in webhooks if each.id == webhook_id] or (webhooks if takes_any else []):

@@ -1,0 +1,39 @@
+"""The manual's examples run, and its links and drawings match the product."""
+
+import ast
+import inspect
+import re
+import sys
+from types import ModuleType
+
+import pytest
+
+from a2a_grpc.state.machine import TRANSITIONS, state_name
+from tests.support.process import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name)
+async def test_python_blocks_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(sys.modules, "manual", module := ModuleType("manual"))
+    text = page.read_text()
+    for block in BLOCK.finditer(text):
+        source = "\n" * text.count("\n", 0, block.start(1)) + block[1]  # so that tracebacks give the page's lines
+        result = eval(compile(source, page, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), vars(module))
+        if inspect.isawaitable(result):
+            await result
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\((?!\w+:)([^)#]+)[^)]*\)", page.read_text())
+    assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_table_of_states_is_the_state_machine():
+    manual = (ROOT / "docs/design.md").read_text()
+    for state, following in TRANSITIONS.items():
+        assert f"| {state_name(state)} | {', '.join(sorted(map(state_name, following))) or 'nothing'} |" in manual
