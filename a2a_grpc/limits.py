@@ -51,7 +51,7 @@ MAX_TOKEN_BYTES = 16 * KIB
 MIN_RSA_BITS = 2048
 MIN_SECRET_LENGTH = 16
 # Verified tokens that one scheme remembers, and the clock skew allowed in their times.
-CACHED_TOKENS = 10_000
+TOKEN_CACHE_BYTES = 8 * MIB
 CLOCK_SKEW_SECONDS = 30
 # A JWK Set's size, how long it is used, the least time between two fetches, and the longest fetch.
 JWKS_BYTES = 1 * MIB

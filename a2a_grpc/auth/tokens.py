@@ -18,7 +18,7 @@ from a2a_grpc.auth.jose import ALGORITHMS, MALFORMED, KeySource, Registry, match
 from a2a_grpc.auth.jwks import Jwks
 from a2a_grpc.call import Call, Principal
 from a2a_grpc.errors import ConfigurationError, PermissionDenied, Unauthenticated
-from a2a_grpc.limits import CACHED_TOKENS, CLOCK_SKEW_SECONDS, JWKS_SECONDS, MAX_TOKEN_BYTES
+from a2a_grpc.limits import CLOCK_SKEW_SECONDS, JWKS_SECONDS, MAX_TOKEN_BYTES, TOKEN_CACHE_BYTES
 
 _ANY_ALGORITHM = Registry()
 
@@ -49,9 +49,13 @@ class Jwt(Scheme):
         self._issuer, self._subject, self._registry = issuer, subject, Registry(algorithms)
         self._keys = keys if isinstance(keys, Jwks) else read_keys(keys)
         self._claims = JWTClaimsRegistry(
-            leeway=CLOCK_SKEW_SECONDS, aud={"essential": True, "values": audiences}, exp={"essential": True}
+            lambda: int(time()),
+            CLOCK_SKEW_SECONDS,
+            aud={"essential": True, "values": audiences},
+            exp={"essential": True},
         )
         self._verified: OrderedDict[str, tuple[Principal, float]] = OrderedDict()  # by header, with a time to forget
+        self._held = 0
 
     async def authenticate(self, call: Call) -> Principal | None:
         header = call.headers.get("authorization", "")
@@ -64,9 +68,11 @@ class Jwt(Scheme):
             raise _invalid(f"it is longer than {MAX_TOKEN_BYTES} bytes")
         if _claimed_issuer(token) != self._issuer:
             raise UnknownCredential("the token is not a JWT from a trusted issuer", challenges=_INVALID)
-        self._verified[header] = known = await self._verify(token)
-        if len(self._verified) > CACHED_TOKENS:
-            self._verified.popitem(last=False)
+        known = await self._verify(token)
+        self._held += 0 if header in self._verified else len(header)
+        self._verified[header] = known
+        while self._held > TOKEN_CACHE_BYTES:
+            self._held -= len(self._verified.popitem(last=False)[0])
         return known[0]
 
     async def _verify(self, token: str) -> tuple[Principal, float]:
