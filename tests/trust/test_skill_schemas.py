@@ -1,0 +1,83 @@
+import pytest
+
+from a2a_grpc import Agent, Artifact, InputRequired, Skill
+from a2a_grpc.agent.skills import SCHEMAS_EXTENSION
+from a2a_grpc.cards.build import build_card
+from a2a_grpc.errors import ConfigurationError
+from a2a_grpc.wire.protojson import to_json
+from tests.support.tasks import output, refused, state, status_text
+
+NUMBERS = {"type": "object", "required": ["numbers"], "properties": {"numbers": {"items": {"type": "integer"}}}}
+TOTAL = {"type": "object", "required": ["total"]}
+SUM = Skill("Sum", "Adds", input_schema=NUMBERS, output_schema=TOTAL)
+SHOUT = Skill("Shout", "Repeats", input_schema={"type": "string"})
+CHAT = Skill("Chat", "Talks")
+
+
+def skilled(*skills):
+    agent = Agent("Skilled", "Says which skill it used", skills=skills)
+
+    @agent.handler
+    async def work(ctx):
+        if ctx.text == "ask":
+            raise InputRequired("What shall I return?")
+        yield ctx.skill
+        if ctx.answer:
+            yield Artifact(ctx.answer, name="result")
+
+    return agent
+
+
+async def test_data_picks_the_skill_that_it_fits(serve, connect):
+    caller = connect(await serve(skilled(CHAT, SUM, SHOUT)))
+    assert output(await caller.send({"data": {"numbers": [1, 2]}})) == "sum"
+    assert output(await caller.send({"data": "hey"})) == "shout"
+    assert output(await caller.send("hello")) == "chat"
+    assert output(await caller.send({"data": {"any": 1}}, metadata={"skillId": "chat"})) == "chat"
+    with refused("INVALID_PARAMS", "message.parts[1].data.numbers[1]"):
+        await caller.send("add", {"data": {"numbers": [1, "two"]}})
+    with refused("INVALID_PARAMS", "message.parts[1].data"):
+        await caller.send({"data": {"numbers": []}}, {"data": 3})
+    with refused("INVALID_PARAMS", "message.parts[0].data"):
+        await caller.send({"data": "hey"}, metadata={"skillId": "sum"})
+    for name in ("absent", 3):
+        with refused("INVALID_PARAMS", "message.metadata.skillId"):
+            await caller.send("hello", metadata={"skillId": name})
+
+
+async def test_text_alone_does_not_get_past_a_schema(serve, connect):
+    with refused("INVALID_PARAMS", "message.parts"):
+        await connect(await serve(skilled(SUM))).send("one and two")
+
+
+async def test_output_is_checked_in_later_runs_too(serve, connect):
+    caller = connect(await serve(skilled(SUM, CHAT)))
+
+    async def returning(data):
+        task = await caller.send("ask", {"data": {"numbers": []}})
+        return await caller.send({"data": data}, taskId=task["id"], metadata={"skillId": "chat"})
+
+    good, bad = await returning({"total": 3}), await returning({"wrong": 3})
+    assert (state(good), output(good)) == ("COMPLETED", "sum")
+    assert state(bad) == "FAILED" and "'total' is a required property" in status_text(bad)
+    assert "wrong" not in str(bad["artifacts"])
+
+
+async def test_a_direct_reply_is_checked(serve, connect):
+    agent = Agent("Quick", "Replies", skills=[SUM])
+    agent.reply(lambda request: {"total": 1} if request.data["numbers"] else {})
+    caller = connect(await serve(agent))
+    assert (await caller.send({"data": {"numbers": [1]}}))["parts"][0]["data"] == {"total": 1}
+    with refused("INTERNAL_ERROR"):
+        await caller.send({"data": {"numbers": []}})
+
+
+def test_the_card_publishes_the_schemas():
+    [extension] = to_json(build_card(skilled(SUM, CHAT), [], push=False))["capabilities"]["extensions"]
+    assert extension["uri"] == SCHEMAS_EXTENSION and not extension.get("required")
+    assert extension["params"] == {"skills": {"sum": {"input": NUMBERS, "output": TOTAL}}}
+
+
+def test_a_broken_schema_is_refused_at_once():
+    with pytest.raises(ConfigurationError, match="input schema of skill 'bad'"):
+        skilled(Skill("Bad", "", input_schema={"type": "text"}))
