@@ -1,3 +1,4 @@
+import os
 from contextlib import AsyncExitStack
 
 import pytest
@@ -5,7 +6,9 @@ import uvloop
 from hypothesis import settings
 
 from a2a_grpc import Agent, Server
+from a2a_grpc.store import create_store
 from tests.support.callers import CALLERS
+from tests.support.postgres import Pooler, Postgres, find_program
 from tests.support.process import ServerProcess
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=100)
@@ -27,7 +30,42 @@ def sqlite_url(tmp_path):
     return f"sqlite:///{tmp_path}/tasks.db"
 
 
-@pytest.fixture(params=["memory", "sqlite"])
+def need(program, package):
+    if not find_program(program):
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"{package} is not installed")
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    need("initdb", "PostgreSQL")
+    with Postgres(fsync="off") as server:
+        yield server
+
+
+@pytest.fixture
+def postgres_url(postgres):
+    return postgres.reset()
+
+
+@pytest.fixture
+def pooler_url(postgres, postgres_url):
+    need("pgbouncer", "PgBouncer")
+    with Pooler(postgres) as pooler:
+        yield pooler.url
+
+
+@pytest.fixture
+def open_store(stack):
+    async def open_store(url):
+        store = create_store(url)
+        await store.open()
+        stack.push_async_callback(store.close)
+        return store
+
+    return open_store
+
+
+@pytest.fixture(params=["memory", "sqlite", "postgres"])
 def store_url(request):
     """Runs a test once for each store."""
     return "memory" if request.param == "memory" else request.getfixturevalue(f"{request.param}_url")

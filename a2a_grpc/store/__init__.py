@@ -1,5 +1,7 @@
 """Where tasks are kept. A store offers a few atomic operations and knows nothing of the protocol."""
 
+from importlib.util import find_spec
+
 from a2a_grpc.errors import ConfigurationError
 from a2a_grpc.store.base import Store
 
@@ -14,5 +16,13 @@ def create_store(url: str) -> Store:
         from a2a_grpc.store.sqlite import SqliteStore
 
         return SqliteStore(path)
+    if url.startswith(("postgresql://", "postgres://")):
+        if not find_spec("asyncpg"):
+            raise ConfigurationError("a PostgreSQL store needs asyncpg; install a2a-grpc with its `postgres` extra")
+        from a2a_grpc.store.postgres import PostgresStore
+
+        return PostgresStore(url)
     # The URL is left out of the message because it may hold a password.
-    raise ConfigurationError("the store must be memory, sqlite:///relative/path or sqlite:////absolute/path")
+    raise ConfigurationError(
+        "the store must be memory, sqlite:///relative/path, sqlite:////absolute/path or postgresql://user@host/database"
+    )

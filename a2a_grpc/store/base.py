@@ -8,8 +8,19 @@ from enum import Enum
 from typing import NamedTuple
 
 from a2a_grpc import types as pb
+from a2a_grpc.errors import Unavailable
 from a2a_grpc.state.fold import Snapshot
 from a2a_grpc.state.machine import TERMINAL
+
+
+class StoreDown(Unavailable):
+    """Any operation may raise it, and a write that does may have been stored. Only the log is told the cause."""
+
+    def __init__(self) -> None:
+        super().__init__("the task store is not available", retry_after=1)
+
+    def __repr__(self) -> str:
+        return repr(self.__cause__) if self.__cause__ else super().__repr__()
 
 
 class Head(NamedTuple):
@@ -68,6 +79,12 @@ class Write:
     key: RetryKey | None = None  # must be unused
     webhook: Webhook | None = None
     retried: bool = False  # an earlier try raised, so it may be stored already
+    found: Head | None = None  # set by the store if the write is not stored: where the task stood instead
+
+    @property
+    def size(self) -> int:
+        """About how many bytes it stores."""
+        return self.weight + self.head.size if self.snapshot else self.weight
 
     def admit(self, current: Head | None) -> bool:
         """Whether the fence holds. Stores call this with the task locked."""
@@ -81,7 +98,8 @@ class Write:
         return True
 
     def landed(self, current: Head | None) -> bool:
-        """Whether an earlier try was stored though its reply was lost."""
+        """For a write that was not admitted: whether an earlier try was stored though its reply was lost."""
+        self.found = current
         return self.retried and current is not None and (self.fence is Fence.ABSENT or current == self.head)
 
 
@@ -141,7 +159,10 @@ class Store(ABC):
 
     @abstractmethod
     async def changes(self) -> Collection[str] | None:
-        """Waits until another process may have written. Gives the tasks, or None if it could be any."""
+        """Waits until another process may have written. Gives the tasks, or None if it could be any.
+
+        It is only a hint: a change may be missed.
+        """
 
     @abstractmethod
     async def renew(self, owner: str, seconds: float) -> None:
@@ -158,6 +179,9 @@ class Store(ABC):
     @abstractmethod
     async def delete(self, ids: Sequence[str]) -> None:
         """Removes tasks with their logs, keys and webhooks."""
+
+    async def tidy(self) -> None:  # noqa: B027
+        """Housekeeping that changes no result. It is called about once a second."""
 
     @abstractmethod
     async def put_webhook(self, webhook: Webhook) -> bool:

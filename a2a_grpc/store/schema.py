@@ -46,7 +46,16 @@ MIGRATIONS = [
         total BIGINT NOT NULL,
         PRIMARY KEY (scope, shift, state, bucket)
     ) {clustered};
-    CREATE INDEX empty_tallies ON tallies (total) WHERE total = 0;
+
+    -- Changes that are not in tallies yet. Each process has its own rows, so commits never queue for one.
+    CREATE TABLE recent_tallies (
+        scope {id} NOT NULL,
+        state INTEGER NOT NULL,
+        bucket BIGINT NOT NULL,
+        writer {id} NOT NULL,
+        total BIGINT NOT NULL,
+        PRIMARY KEY (scope, state, bucket, writer)
+    ) {clustered};
 
     CREATE TABLE retry_keys (
         key {id} PRIMARY KEY,

@@ -1,14 +1,15 @@
 """Every SQL store's logic, written once, in PostgreSQL's spelling.
 
 A transaction is a generator that yields statements and is sent their rows, so that one driver can
-run it in a thread and another can await it. Locks are taken in one order: tasks by id, keys,
-webhooks, tallies.
+run it in a thread and another can await it. Tasks are locked first, in order of id, and then
+keys. What is locked after that belongs to those tasks or to this process.
 """
 
 from abc import abstractmethod
 from collections.abc import Collection, Generator, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
+from a2a_grpc.ids import new_id
 from a2a_grpc.state.fold import Snapshot
 from a2a_grpc.state.machine import TRANSITIONS
 from a2a_grpc.store import tallies
@@ -28,7 +29,10 @@ class Insert(NamedTuple):
 
 # Otherwise the SQL followed by its parameters.
 Statement: TypeAlias = Insert | tuple[Any, ...]
-Transaction: TypeAlias = Generator[Statement, list[Row], T]
+# A list is a transaction's last step: statements that do not depend on each other, which a dialect may send as one.
+# Only the last of them may return rows.
+Step: TypeAlias = Statement | list[Statement]
+Transaction: TypeAlias = Generator[Step, list[Row], T]
 
 _HEAD = ", ".join(f"t.{name}" for name in Head._fields)
 _WEBHOOK = ", ".join(f"w.{name}" for name in Webhook._fields)
@@ -45,26 +49,35 @@ _MOVE = _overwrite("id", "state", "updated", "epoch", "seq", "owner", "size")
 _ADVANCE = _overwrite("id", "epoch", "seq", "size")  # touches no index
 _NEW_SNAPSHOT = _overwrite("task_id", "seq", "private", "task", "artifacts")
 _NEW_WEBHOOK = _overwrite("task_id, id", "config", "version", "nonce", "attempts", "owner")
-_ADD_TALLY = "ON CONFLICT (scope, shift, state, bucket) DO UPDATE SET total = tallies.total + excluded.total"
+_TALLY, _RECENT = "scope, shift, state, bucket", "scope, state, bucket, writer"
+_ADD_TALLY = f"ON CONFLICT ({_TALLY}) DO UPDATE SET total = tallies.total + excluded.total"
+_ADD_RECENT = f"ON CONFLICT ({_RECENT}) DO UPDATE SET total = recent_tallies.total + excluded.total"
+_TIDY_ROWS = 2000
 
 
 class SqlStore(Store):
     """A dialect adds connections, the schema, `changes`, and an SQL function now_micros()."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._id = new_id()
+
     @abstractmethod
     async def _read(self, sql: str, *parameters: Any) -> list[Row]: ...
 
     @abstractmethod
-    async def _transact(self, transaction: Transaction[T]) -> T: ...
+    async def _transact(self, transaction: Transaction[T], *, urgent: bool = False, size: int = 0) -> T:
+        """An urgent one must not queue for a connection. `size` is about how many bytes it writes."""
 
-    async def _write(self, *statement: Any) -> None:
-        def alone() -> Transaction[None]:
-            yield statement
+    async def _write(self, *statements: Statement, urgent: bool = False) -> list[Row]:
+        def alone() -> Transaction[list[Row]]:
+            return (yield list(statements))
 
-        await self._transact(alone())
+        return await self._transact(alone(), urgent=urgent)
 
     async def commit(self, writes: Sequence[Write]) -> list[bool]:
-        results, woke_webhooks = await self._transact(_commit(writes))
+        size = sum(write.size for write in writes)
+        results, woke_webhooks = await self._transact(_commit(writes, self._id), urgent=True, size=size)
         if woke_webhooks:
             self.webhooks_due.set()
         return results
@@ -130,6 +143,9 @@ class SqlStore(Store):
             parameters += first, end
             buckets = f"shift = {shift} AND bucket >= ${len(parameters) - 1} AND bucket < ${len(parameters)}"
             terms.append(f"(SELECT coalesce(sum(total), 0) FROM tallies WHERE {mine} AND {buckets})")
+        parameters.append(since >> tallies.SHIFTS[0])
+        recent = f"{mine} AND bucket > ${len(parameters)}"
+        terms.append(f"(SELECT coalesce(sum(total), 0) FROM recent_tallies WHERE {recent})")
         return int((await self._read(f"SELECT {' + '.join(terms)}", *parameters))[0][0])
 
     async def find_key(self, key: str) -> RetryKey | None:
@@ -137,13 +153,10 @@ class SqlStore(Store):
         return RetryKey(*rows[0]) if rows else None
 
     async def renew(self, owner: str, seconds: float) -> None:
-        def renew() -> Transaction[None]:
-            sql = f"INSERT INTO leases VALUES ($1, now_micros() + $2) {_overwrite('owner', 'ends')}"
-            yield sql, owner, round(seconds * 1e6)
-            ended = "SELECT owner FROM leases WHERE ends <= now_micros() FOR UPDATE SKIP LOCKED"
-            yield (f"DELETE FROM leases WHERE owner IN ({ended})",)
-
-        await self._transact(renew())
+        ended = "SELECT owner FROM leases WHERE ends <= now_micros() AND owner <> $1 FOR UPDATE SKIP LOCKED"
+        extend = f"INSERT INTO leases VALUES ($1, now_micros() + $2) {_overwrite('owner', 'ends')}"
+        forget = f"DELETE FROM leases WHERE owner IN ({ended})"
+        await self._write((forget, owner), (extend, owner, round(seconds * 1e6)), urgent=True)
 
     async def orphans(self) -> list[Head]:
         sql = f"SELECT {_HEAD} FROM tasks t WHERE owner IS NOT NULL AND owner NOT IN {_ALIVE}"
@@ -156,14 +169,30 @@ class SqlStore(Store):
     async def delete(self, ids: Sequence[str]) -> None:
         def delete() -> Transaction[None]:
             heads = [Head(*row) for row in (yield _LOCK_HEADS, list(ids))]
-            yield "DELETE FROM tasks WHERE id = ANY($1)", list(ids)
-            for table in ("snapshots", "log", "retry_keys", "webhooks"):
-                yield f"DELETE FROM {table} WHERE task_id = ANY($1)", list(ids)
-            yield Insert("tallies", tallies.changes(heads, []), _ADD_TALLY)
-            empty = "SELECT scope, shift, state, bucket FROM tallies WHERE total = 0 LIMIT 5000 FOR UPDATE SKIP LOCKED"
-            yield (f"DELETE FROM tallies WHERE (scope, shift, state, bucket) IN ({empty})",)
+            found = [head.id for head in heads]
+            owned = ("snapshots", "log", "retry_keys", "webhooks")
+            yield [
+                ("DELETE FROM tasks WHERE id = ANY($1)", found),
+                *((f"DELETE FROM {table} WHERE task_id = ANY($1)", found) for table in owned),
+                Insert("recent_tallies", tallies.changes(heads, [], self._id), _ADD_RECENT),
+            ]
 
         await self._transact(delete())
+
+    async def tidy(self) -> None:
+        def spread() -> Transaction[int]:
+            free = f"SELECT {_RECENT} FROM recent_tallies LIMIT {_TIDY_ROWS} FOR UPDATE SKIP LOCKED"
+            recent = yield (f"DELETE FROM recent_tallies WHERE ({_RECENT}) IN ({free}) RETURNING *",)
+            totals = yield Insert("tallies", tallies.spread(recent), f"{_ADD_TALLY} RETURNING *")
+            if empty := [row for row in totals if not row[-1]]:
+                values = [list(set(column)) for column in zip(*empty, strict=True)][:-1]
+                near = "scope = ANY($1) AND shift = ANY($2) AND state = ANY($3) AND bucket = ANY($4)"
+                yield f"DELETE FROM tallies WHERE {near} AND total = 0", *values
+            return len(recent)
+
+        more = bool(await self._read("SELECT 1 FROM recent_tallies LIMIT 1"))  # an idle store is not written to
+        while more:
+            more = await self._transact(spread()) == _TIDY_ROWS
 
     async def put_webhook(self, webhook: Webhook) -> bool:
         def put() -> Transaction[bool]:
@@ -178,21 +207,17 @@ class SqlStore(Store):
         return [Webhook(*row) for row in rows]
 
     async def delete_webhook(self, task_id: str, webhook_id: str) -> None:
-        await self._write("DELETE FROM webhooks WHERE task_id = $1 AND id = $2", task_id, webhook_id)
+        await self._write(("DELETE FROM webhooks WHERE task_id = $1 AND id = $2", task_id, webhook_id))
 
     async def claim_webhooks(self, owner: str, limit: int) -> list[Webhook]:
         due = f"FROM webhooks WHERE due <= now_micros() AND (owner IS NULL OR owner NOT IN {_ALIVE})"
-
-        def claim() -> Transaction[list[Row]]:
-            sql = f"""UPDATE webhooks SET owner = $1,
-                    upto = CASE WHEN sent < upto THEN upto ELSE (SELECT seq FROM tasks WHERE id = webhooks.task_id) END
-                WHERE (task_id, id) IN (SELECT task_id, id {due} ORDER BY due LIMIT $2 FOR UPDATE SKIP LOCKED)
-                RETURNING {", ".join(Webhook._fields)}"""
-            return (yield sql, owner, limit)
-
+        claim = f"""UPDATE webhooks SET owner = $1,
+                upto = CASE WHEN sent < upto THEN upto ELSE (SELECT seq FROM tasks WHERE id = webhooks.task_id) END
+            WHERE (task_id, id) IN (SELECT task_id, id {due} ORDER BY due LIMIT $2 FOR UPDATE SKIP LOCKED)
+            RETURNING {", ".join(Webhook._fields)}"""
         if not await self._read(f"SELECT 1 {due} LIMIT 1"):  # the usual case needs no write lock
             return []
-        return [Webhook(*row) for row in await self._transact(claim())]
+        return [Webhook(*row) for row in await self._write((claim, owner, limit))]
 
     async def release_webhook(self, webhook: Webhook, owner: str, delay: float) -> None:
         def release() -> Transaction[None]:
@@ -206,21 +231,27 @@ class SqlStore(Store):
         await self._transact(release())
 
 
-def _commit(writes: Sequence[Write]) -> Transaction[tuple[list[bool], bool]]:
+def _lock(ids: list[str]) -> Transaction[dict[str, Head]]:
+    return {row[0]: Head(*row) for row in (yield _LOCK_HEADS, ids)} if ids else {}
+
+
+def _commit(writes: Sequence[Write], writer: str) -> Transaction[tuple[list[bool], bool]]:
     existing = list({write.head.id for write in writes if write.fence is not Fence.ABSENT or write.retried})
-    before = {row[0]: Head(*row) for row in (yield _LOCK_HEADS, existing)} if existing else {}
-    keys = {write.key.key: write.key for write in reversed(writes) if write.key}  # the first use of each
-    rows = yield Insert("retry_keys", sorted(keys.values()), "ON CONFLICT DO NOTHING RETURNING key")
-    unused = {key for (key,) in rows}
+    before = yield from _lock(existing)
+    unused: set[str] = set()
+    if keys := {write.key.key: write.key for write in reversed(writes) if write.key}:  # the first use of each
+        rows = yield Insert("retry_keys", sorted(keys.values()), "ON CONFLICT DO NOTHING RETURNING key")
+        unused = {key for (key,) in rows}
+        if len(unused) < len(keys) and any(write.retried for write in writes):
+            before = yield from _lock(existing)  # the keys may have gone to an earlier try that was still committing
 
     after: dict[str, Head] = {}
     results, log, snapshots, webhooks = [], [], {}, {}
     for write in writes:
         task_id = write.head.id
         current = after.get(task_id) or before.get(task_id)
-        if (write.key and (write.key.key not in unused or keys[write.key.key] != write.key)) or not write.admit(
-            current
-        ):
+        repeated = write.key and (write.key.key not in unused or keys[write.key.key] != write.key)
+        if repeated or not write.admit(current):
             results.append(write.landed(current))
             continue
         results.append(True)
@@ -234,26 +265,32 @@ def _commit(writes: Sequence[Write]) -> Transaction[tuple[list[bool], bool]]:
         if write.webhook:
             webhooks[task_id, write.webhook.id] = _webhook_row(write.webhook, current.seq if current else 0)
 
-    if unused:  # their writes lost at the fence
-        yield "DELETE FROM retry_keys WHERE key = ANY($1)", list(unused)
+    created: list[Head] = []
     moved: list[Head] = []
     advanced: list[Head] = []
     for head in after.values():
-        old = before.get(head.id)
-        same = old and (old.state, old.updated, old.owner) == (head.state, head.updated, head.owner)
-        (advanced if same else moved).append(head)
-    yield Insert("tasks", moved, _MOVE)
-    yield Insert("tasks", advanced, _ADVANCE)
-    yield Insert("snapshots", list(snapshots.values()), _NEW_SNAPSHOT)
-    yield Insert("log", log)
-    yield Insert("webhooks", list(webhooks.values()), _NEW_WEBHOOK)
-    woken: list[Row] = []
+        if (old := before.get(head.id)) is None:
+            created.append(head)
+        else:
+            same = (old.state, old.updated, old.owner) == (head.state, head.updated, head.owner)
+            (advanced if same else moved).append(head)
+    if webhooks:
+        yield Insert("webhooks", list(webhooks.values()), _NEW_WEBHOOK)
+    changes = tallies.changes([before[head.id] for head in moved], created + moved, writer)
+    last: list[Statement] = [
+        Insert("tasks", created),  # with no ON CONFLICT, so that of two tries that overlap, one fails
+        Insert("tasks", moved, _MOVE),
+        Insert("tasks", advanced, _ADVANCE),
+        Insert("snapshots", list(snapshots.values()), _NEW_SNAPSHOT),
+        Insert("log", log),
+        Insert("recent_tallies", changes, _ADD_RECENT),
+    ]
+    if unused:  # their writes lost at the fence
+        last.append(("DELETE FROM retry_keys WHERE key = ANY($1)", list(unused)))
     if may_have_webhooks := [*(before.keys() & after.keys()), *(task_id for task_id, _ in webhooks)]:
-        sql = "UPDATE webhooks SET due = now_micros() WHERE task_id = ANY($1) AND due IS NULL RETURNING 1"
-        woken = yield sql, may_have_webhooks
-    left = [before[head.id] for head in moved if head.id in before]
-    yield Insert("tallies", tallies.changes(left, moved), _ADD_TALLY)
-    return results, bool(woken)
+        wake = "UPDATE webhooks SET due = now_micros() WHERE task_id = ANY($1) AND due IS NULL RETURNING 1"
+        last.append((wake, may_have_webhooks))
+    return results, bool((yield last))
 
 
 def _webhook_row(webhook: Webhook, start: int) -> Row:

@@ -14,14 +14,19 @@ import apsw
 import orjson
 
 from a2a_grpc.errors import ConfigurationError
+from a2a_grpc.store.base import StoreDown
 from a2a_grpc.store.schema import MIGRATIONS, pending_migrations
-from a2a_grpc.store.sql import Insert, Row, SqlStore, Statement, T, Transaction
+from a2a_grpc.store.sql import Insert, Row, SqlStore, Step, T, Transaction
 
 _APPLICATION_ID = int.from_bytes(b"A2Ag")
 _BUSY_MILLISECONDS = 5000
 _ROWS_PER_INSERT = 32
 # How often to look for other processes' commits, when there have been some lately and when not.
 _BUSY_POLL, _IDLE_POLL, _LATELY = 0.005, 0.2, 10.0
+_OUTAGES = (
+    apsw.BusyError, apsw.CantOpenError, apsw.ConnectionClosedError, apsw.CorruptError, apsw.FullError, apsw.IOError,
+    apsw.NotADBError, apsw.ProtocolError, apsw.ReadOnlyError,
+)  # fmt: skip
 
 
 class SqliteStore(SqlStore):
@@ -88,10 +93,16 @@ class SqliteStore(SqlStore):
         return asyncio.get_running_loop().run_in_executor(self._thread, function, *arguments)
 
     async def _read(self, sql: str, *parameters: Any) -> list[Row]:
-        return _execute(self._reader, sql, parameters)
+        try:
+            return _execute(self._reader, sql, parameters)
+        except _OUTAGES as error:
+            raise StoreDown from error
 
-    async def _transact(self, transaction: Transaction[T]) -> T:
-        return await self._in_thread(self._run, transaction)
+    async def _transact(self, transaction: Transaction[T], *, urgent: bool = False, size: int = 0) -> T:
+        try:
+            return await self._in_thread(self._run, transaction)
+        except _OUTAGES as error:
+            raise StoreDown from error
 
     def _run(self, transaction: Transaction[T]) -> T:
         with self._writer:
@@ -103,7 +114,9 @@ class SqliteStore(SqlStore):
                 result: T = finished.value
         return result
 
-    def _perform(self, statement: Statement) -> list[Row]:
+    def _perform(self, statement: Step) -> list[Row]:
+        if isinstance(statement, list):
+            return [row for each in statement for row in self._perform(each)]
         if not isinstance(statement, Insert):
             return _execute(self._writer, statement[0], statement[1:])
         # Many rows to a statement, because every step has to win the GIL back from the event loop.

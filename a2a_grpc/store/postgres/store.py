@@ -1,0 +1,172 @@
+"""Runs the shared SQL through asyncpg, in a schema of its own."""
+
+import asyncio
+import re
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any
+from urllib.parse import urlsplit
+
+import asyncpg
+
+from a2a_grpc.errors import ConfigurationError
+from a2a_grpc.limits import MIB
+from a2a_grpc.store.base import Fence, StoreDown, Write
+from a2a_grpc.store.postgres.bounds import POSTGRES_READERS, POSTGRES_SECONDS, POSTGRES_WRITERS
+from a2a_grpc.store.postgres.connections import (
+    APPLICATION,
+    FAILURES,
+    IDLE_SECONDS,
+    LOCK_SECONDS,
+    Connection,
+    Connections,
+)
+from a2a_grpc.store.postgres.hints import Hints
+from a2a_grpc.store.schema import MIGRATIONS, pending_migrations
+from a2a_grpc.store.sql import Insert, Row, SqlStore, Step, T, Transaction
+
+_SCHEMA = "a2a_grpc"
+_TABLES = re.compile(r"\b({})\b".format("|".join(re.findall(r"CREATE TABLE (\w+)", "".join(MIGRATIONS)))))
+_NOW = "CAST(extract(epoch FROM statement_timestamp()) * 1000000 AS BIGINT)"
+_MIGRATION_LOCK = int.from_bytes(b"a2a-grpc")
+_MIGRATION_SECONDS = 600
+
+# The idle timeout does not run while PostgreSQL waits for the rest of a statement, or for its rows to be taken.
+_EVICT = f"""SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+    WHERE application_name = '{APPLICATION}' AND datname = current_database() AND usename = current_user
+    AND backend_xid IS NOT NULL AND wait_event_type = 'Client'
+    AND xact_start < now() - interval '{LOCK_SECONDS} seconds'"""
+
+
+class PostgresStore(SqlStore):
+    def __init__(self, url: str) -> None:
+        super().__init__()
+        self._url = url
+        self._connections = Connections(url)
+        self._hints = Hints(self._connections, self._id)
+        self._readers, self._writers = asyncio.Semaphore(POSTGRES_READERS), asyncio.Semaphore(POSTGRES_WRITERS)
+        self._unnest: dict[str, str] = {}  # by table: turns one array for each column into rows
+
+    async def open(self) -> None:
+        try:
+            parts = urlsplit(self._url)
+            if parts.netloc.count("@") > 1 or "@" in parts.path + parts.fragment:
+                raise ValueError  # part of the password would be taken for a host or a database, and shown
+            await self._connections.open()
+            async with self._connections.borrow() as connection:
+                await self._migrate(connection)
+        except (ValueError, IndexError):  # the driver's own words may quote the password
+            raise ConfigurationError(
+                "the store's URL is not a valid postgresql://user:password@host:port/database?option=value;"
+                " percent-encode any special characters in the password"
+            ) from None
+        except (StoreDown, *FAILURES) as error:
+            cause = str(error.__cause__ or error) or f"no answer in {POSTGRES_SECONDS:g} seconds"
+            raise ConfigurationError(f"cannot open the PostgreSQL store: {cause}") from None
+        self._hints.start()
+
+    async def _migrate(self, connection: Connection) -> None:
+        if (encoding := await connection.fetchval("SHOW server_encoding")) not in ("UTF8", "SQL_ASCII"):
+            raise ConfigurationError(f"the store's database has the encoding {encoding}; create it with UTF8")
+        await connection.execute(_begin(idle=POSTGRES_SECONDS * 2, lock=_MIGRATION_SECONDS))
+        await connection.execute(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})", timeout=_MIGRATION_SECONDS)
+        # IF NOT EXISTS would need the right to create, even when there is nothing to create.
+        if not await connection.fetchval(f"SELECT 1 FROM pg_namespace WHERE nspname = '{_SCHEMA}'"):
+            await connection.execute(f"CREATE SCHEMA {_SCHEMA}")
+        if not await connection.fetchval(f"SELECT 1 FROM pg_tables WHERE schemaname = '{_SCHEMA}'"):
+            await connection.execute(f"CREATE TABLE {_SCHEMA}.format AS SELECT 0 AS version")
+        for migration in pending_migrations(await connection.fetchval(f"SELECT version FROM {_SCHEMA}.format")):
+            sql = _translate(migration.format(id='TEXT COLLATE "C"', blob="BYTEA", clustered=""))
+            await connection.execute(sql, timeout=_MIGRATION_SECONDS)
+            await connection.execute(f"UPDATE {_SCHEMA}.format SET version = version + 1")
+        self._unnest = dict(
+            await connection.fetch(  # type: ignore[arg-type]
+                f"""SELECT table_name::text, string_agg(
+                    format('$%s::%s[]', ordinal_position, data_type), ', ' ORDER BY ordinal_position
+                ) FROM information_schema.columns WHERE table_schema = '{_SCHEMA}' GROUP BY table_name"""
+            )
+        )
+        await connection.execute("COMMIT")
+
+    async def close(self) -> None:
+        await self._hints.stop()
+        self._connections.close()
+
+    async def commit(self, writes: Sequence[Write]) -> list[bool]:
+        results = await super().commit(writes)
+        # Nobody can be watching a task that did not exist.
+        self._hints.tell(write.head.id for write in writes if write.fence is not Fence.ABSENT)
+        return results
+
+    async def changes(self) -> Collection[str] | None:
+        return await self._hints.changes()
+
+    async def _read(self, sql: str, *parameters: Any) -> list[Row]:
+        async with self._connections.borrow(self._readers) as connection:
+            return await connection.fetch(_translate(sql), *parameters)  # type: ignore[return-value]
+
+    async def _transact(self, transaction: Transaction[T], *, urgent: bool = False, size: int = 0) -> T:
+        async with self._connections.borrow(None if urgent else self._writers) as connection:
+            try:
+                return await self._run(connection, transaction, extra_seconds=size // MIB)
+            except asyncpg.LockNotAvailableError:
+                with suppress(*FAILURES):
+                    await connection.execute(f"ROLLBACK; {_EVICT}")
+                raise
+
+    async def _run(self, connection: Connection, transaction: Transaction[T], extra_seconds: int) -> T:
+        timeout, begun = POSTGRES_SECONDS + extra_seconds, False
+        try:
+            step = next(transaction)
+            # A transaction of one step is one statement and one round trip, and holds no lock while we are away.
+            if begun := self._connections.pooled or not isinstance(step, list):
+                await connection.execute(_begin(idle=IDLE_SECONDS + extra_seconds, lock=LOCK_SECONDS))
+            while True:
+                sql, parameters = self._compose(step)
+                rows: Any = await connection.fetch(sql, *parameters, timeout=timeout) if sql else []
+                step = transaction.send(rows)
+        except StopIteration as finished:
+            result: T = finished.value
+        if begun:
+            await connection.execute("COMMIT", timeout=timeout)
+        return result
+
+    def _compose(self, step: Step) -> tuple[str, list[Any]]:
+        texts: list[tuple[str, int]] = []
+        parameters: list[Any] = []
+        for statement in step if isinstance(step, list) else [step]:
+            if not isinstance(statement, Insert):
+                texts.append((statement[0], len(parameters)))
+                parameters += statement[1:]
+            elif statement.rows:
+                table, rows, then = statement
+                sql = f"INSERT INTO {table} SELECT * FROM unnest({self._unnest[table]}) {then}"
+                texts.append((sql, len(parameters)))
+                parameters += zip(*rows, strict=True)
+        return _join(*texts) if texts else "", parameters
+
+
+def _begin(*, idle: float, lock: float) -> str:
+    return (
+        f"BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = {lock * 1000:.0f};"
+        f" SET LOCAL idle_in_transaction_session_timeout = {idle * 1000:.0f}"
+    )
+
+
+@lru_cache(maxsize=512)
+def _join(*statements: tuple[str, int]) -> str:
+    """Makes one statement of several, each given with the number of parameters that come before its own."""
+    *earlier, last = (_renumber(_translate(sql), offset) for sql, offset in statements)
+    clauses = ", ".join(f"step{index} AS ({sql})" for index, sql in enumerate(earlier))
+    return f"WITH {clauses} {last}" if earlier else last
+
+
+def _renumber(sql: str, offset: int) -> str:
+    return re.sub(r"\$(\d+)", lambda match: f"${int(match[1]) + offset}", sql)
+
+
+@lru_cache(maxsize=256)
+def _translate(sql: str) -> str:
+    """Names are spelled in full, because behind a pooler there is no search path to rely on."""
+    return _TABLES.sub(rf"{_SCHEMA}.\1", sql).replace("now_micros()", _NOW)
