@@ -27,6 +27,7 @@ class Scheme(ABC):
     challenge: str  # for WWW-Authenticate
     declaration: pb.SecurityScheme | None = None  # for the card
     scopes: Sequence[str] = ()  # that every caller needs
+    of_connection = False  # the identity comes with the connection, whatever the caller sends
     needs_certificate = False
 
     @abstractmethod
@@ -77,6 +78,8 @@ class Guard:
     async def authenticate(self, call: Call) -> Principal:
         refusal: A2AError | None = None
         for scheme in self._schemes:
+            if refusal and scheme.of_connection:
+                continue  # or a user whose token has expired would act as the gateway that they came through
             try:
                 if principal := await scheme.authenticate(call):
                     return principal

@@ -123,7 +123,11 @@ class _Unusable(ValueError):
 
 def _from_json(document: Mapping[str, Any]) -> list[Key]:
     if "keys" not in document:
-        return [_usable(JWKRegistry.import_key(dict(document)))]
+        try:
+            key = JWKRegistry.import_key(dict(document))
+        except MALFORMED:
+            raise _Unusable("is not a valid JWK: its kty, crv or one of its numbers is missing or damaged") from None
+        return [_usable(key)]
     if keys := keys_in_set(document):
         return keys
     raise _Unusable("is a set with no valid EC, RSA or Ed25519 signing key")
@@ -135,7 +139,7 @@ def _from_pem(text: str) -> list[Key]:
         if not block.startswith("EC PARAMETERS"):  # `openssl ecparam -genkey` writes these ahead of the key
             keys.append(_from_block(f"-----BEGIN {block}"))
     if not keys:
-        raise ValueError
+        raise _Unusable("neither starts with { as a JWK does, nor has a PEM -----BEGIN line")
     return keys
 
 

@@ -20,6 +20,7 @@ _QUOTED = re.compile(r'"(?:[^"\\]|\\.)*"')
 
 class _PeerScheme(Scheme):
     challenge = "MutualTLS"
+    of_connection = True
     declaration: pb.SecurityScheme | None = pb.SecurityScheme(mtls_security_scheme={})
 
     def __init__(self, allow: Sequence[str], name: str) -> None:

@@ -117,6 +117,14 @@ async def test_only_the_nearest_proxys_word_counts(serve, connect):
             await who(caller, headers)
 
 
+async def test_a_bad_credential_does_not_fall_back_to_the_connections_identity(serve, connect):
+    caller, gateway = connect(await serve(guarded(ApiKey(KEYS), Sidecar("127.0.0.1")))), {XFCC: "URI=spiffe://gateway"}
+    assert await who(caller, gateway) == "sidecar/spiffe://gateway"
+    assert await who(caller, gateway | ALICE) == "apiKey/alice"
+    with refused("UNAUTHENTICATED"):
+        await who(caller, gateway | {"X-API-Key": "withdrawn"})
+
+
 async def test_a_repeated_sidecar_header_is_read_to_its_end(serve):
     server = await serve(guarded(Sidecar("127.0.0.1")))
     body = {"jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": {"message": message("hi")}}

@@ -148,7 +148,8 @@ def test_key_files_are_read_with_a_bom_and_crlf(tmp_path, algorithm, form):
 def test_bad_keys_are_refused_without_being_quoted(tmp_path):
     for source, complaint in [
         (tmp_path / "absent", "No such file"),
-        (b"", "is not a JWK"),
+        (b"", "neither starts with"),
+        ({"kty": "EC", "d": "secret"}, "not a valid JWK"),
         (b'{"d": "secret', "not valid JSON"),
         (key().as_pem(private=True, password="secret"), "without a passphrase"),
         (key().as_der(private=True), "not UTF-8"),
