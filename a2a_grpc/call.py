@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 
@@ -23,12 +23,20 @@ class Principal:
         return f"{self.scheme} {len(self.issuer)}:{self.issuer} {self.id}"
 
 
+class Entrance(NamedTuple):
+    """How a caller came to the HTTP routes."""
+
+    url: str
+    proxied: bool
+
+
 @dataclass(slots=True)
 class Call:
     headers: Mapping[str, str] = field(repr=False)  # looked up by lower-case name
     version: str = "1.0"
     agent_id: str = ""  # when the URL names one
     source: Any = field(default=None, repr=False)  # the binding's own object, for its subclass; gone after the gate
+    entrance: Entrance | None = None  # of a request for a card
 
     # The service fills these in.
     tenant: str = ""

@@ -10,7 +10,7 @@ import typer
 
 from a2a_grpc.cli import units
 from a2a_grpc.cli.loading import load_agent
-from a2a_grpc.defaults import GRPC_ADDRESS, HTTP_ADDRESS, STORE_URL
+from a2a_grpc.defaults import GRPC_ADDRESS, HTTP_ADDRESS, MASTRA_PREFIX, STORE_URL
 from a2a_grpc.errors import ConfigurationError
 from a2a_grpc.limits import Limits
 from a2a_grpc.push.settings import Push
@@ -29,6 +29,10 @@ def _limit(name: str, description: str, **settings: Any) -> Any:
 
 def _security(name: str, description: str, **settings: Any) -> Any:
     return _option(name, description, rich_help_panel="Security", **settings)
+
+
+def _reach(name: str, description: str, **settings: Any) -> Any:
+    return _option(name, description, rich_help_panel="How clients reach it", **settings)
 
 
 def _time(name: str, description: str) -> Any:
@@ -62,6 +66,13 @@ def serve(
     tls_key: Annotated[Path | None, _security("tls-key", "Its PEM private key.")] = None,
     tls_client_ca: Annotated[Path | None, _security("tls-client-ca", "Require certificates from this CA.")] = None,
     allow_anonymous: Annotated[bool, _security("allow-anonymous", "Serve beyond loopback with no auth.")] = False,
+    legacy: Annotated[bool, typer.Option(envvar="A2A_LEGACY", help="Serve protocol 0.3 beside 1.0.")] = True,
+    public_url: Annotated[str, _reach("public-url", "The HTTP address for cards, behind a proxy.", metavar="URL")] = "",
+    public_grpc: Annotated[str, _reach("public-grpc", "The gRPC address for cards.", metavar="HOST:PORT")] = "",
+    mastra_prefix: Annotated[str, _reach("mastra-prefix", "The apiPrefix of Mastra's clients.")] = MASTRA_PREFIX,
+    allowed_hosts: Annotated[list[str] | None, _reach("allow-host", "A name to accept in the Host header.")] = None,
+    proxies: Annotated[list[str] | None, _reach("trusted-proxy", "Heed X-Forwarded-* from this network.")] = None,
+    cors_origins: Annotated[list[str] | None, _reach("cors-origin", "A web origin that may call.")] = None,
 ) -> None:
     """Serve agents over gRPC and HTTP."""
     from a2a_grpc.auth.tls import Tls
@@ -85,6 +96,13 @@ def serve(
             push=Push(allow=push_allow or ()) if push else None,
             tls=Tls(tls_cert, tls_key, tls_client_ca) if tls_cert and tls_key else None,
             allow_anonymous=allow_anonymous,
+            legacy=legacy,
+            public_url=public_url,
+            public_grpc=public_grpc,
+            mastra_prefix=mastra_prefix,
+            allowed_hosts=allowed_hosts or (),
+            trusted_proxies=proxies or (),
+            cors_origins=cors_origins or (),
         )
     )
     _exit_now()

@@ -9,42 +9,45 @@ from a2a_grpc.call import Call
 from a2a_grpc.errors import A2AError, TooLarge
 from a2a_grpc.rpc.call import GrpcCall
 from a2a_grpc.service.service import Service, public_error
-from a2a_grpc.wire.formats import PROTOBUF
-from a2a_grpc.wire.operations import OPERATIONS, SERVICE_NAME, Operation, check_version
-from a2a_grpc.wire.protobuf import parse
+from a2a_grpc.wire.dialects import DIALECTS, GRPC, Method
+from a2a_grpc.wire.operations import check_version
 from a2a_grpc.wire.status import status_bytes
 
 RpcContext: TypeAlias = "grpc.aio.ServicerContext[bytes, bytes]"
 
 
-def add_service(server: grpc.aio.Server, service: Service) -> None:
-    handlers = {name: _handler(service, operation) for name, operation in OPERATIONS.items()}
-    server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICE_NAME, handlers)])
+def add_service(server: grpc.aio.Server, service: Service, versions: tuple[str, ...]) -> None:
+    for (binding, version), dialect in DIALECTS.items():
+        if binding == GRPC:
+            handlers = {each.name: _handler(service, each, version, versions) for each in dialect.methods.values()}
+            server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(dialect.service, handlers)])
 
 
-def _handler(service: Service, operation: Operation) -> "grpc.RpcMethodHandler[bytes, bytes]":
-    method: Callable[[Any, Call], Awaitable[Any]] = getattr(service, operation.method)
-    kind, limit = operation.request, service.limits.request_bytes
+def _handler(
+    service: Service, method: Method, version: str, served: tuple[str, ...]
+) -> "grpc.RpcMethodHandler[bytes, bytes]":
+    invoke: Callable[[Any, Call], Awaitable[Any]] = getattr(service, method.operation.method)
+    read, form, limit = method.request.read, method.events, service.limits.request_bytes
 
     async def serve(data: bytes, context: RpcContext) -> Any:
         try:
-            call = _call(context)
+            call = _call(context, version, served)
             if len(data) > limit:  # grpc refuses it sooner, unless the server is a user's own with a higher limit
                 raise TooLarge(f"the request is larger than the limit of {limit} bytes")
-            result = await method(parse(data, kind), call)
+            result = await invoke(read(data), call)
         except Exception as error:
             await _abort(context, public_error(error))
-        if not streams:
+        if form is None:
             if call.extensions:
                 await _announce_extensions(context, call)
-            return result.SerializeToString()
+            return method.response.write(result)
         with result as stream:
             if call.extensions:
                 await _announce_extensions(context, call)
             write = context.write
             while True:
                 try:
-                    events = await stream.read(PROTOBUF)
+                    events = await stream.read(form)
                 except Exception as error:
                     await _abort(context, public_error(error))
                 if events is None:
@@ -52,11 +55,10 @@ def _handler(service: Service, operation: Operation) -> "grpc.RpcMethodHandler[b
                 for event in events:
                     await write(event)
 
-    streams = operation.streams
-    return (grpc.unary_stream_rpc_method_handler if streams else grpc.unary_unary_rpc_method_handler)(serve)
+    return (grpc.unary_stream_rpc_method_handler if form else grpc.unary_unary_rpc_method_handler)(serve)
 
 
-def _call(context: RpcContext) -> Call:
+def _call(context: RpcContext, version: str, served: tuple[str, ...]) -> Call:
     metadata: Any = context.invocation_metadata()
     headers = dict(metadata)
     if len(headers) < len(metadata):  # a repeated name is one comma-separated value, as in HTTP
@@ -65,12 +67,12 @@ def _call(context: RpcContext) -> Call:
             if isinstance(value, str):
                 grouped.setdefault(name, []).append(value)
         headers = {name: ",".join(values) for name, values in grouped.items()}
-    check_version(headers.get("a2a-version", ""))
-    return GrpcCall(headers, source=context)
+    check_version(headers.get("a2a-version", ""), served)
+    return GrpcCall(headers, check_version(version, served), source=context)  # the service's name has the last word
 
 
 async def _announce_extensions(context: RpcContext, call: Call) -> None:
-    await context.send_initial_metadata((("a2a-extensions", ",".join(call.extensions)),))
+    await context.send_initial_metadata(((DIALECTS[GRPC, call.version].extensions_header, ",".join(call.extensions)),))
 
 
 async def _abort(context: RpcContext, error: A2AError) -> NoReturn:

@@ -32,10 +32,10 @@ def server_options(limits: Limits) -> list[tuple[str, Any]]:
 
 
 class GrpcListener:
-    def __init__(self, service: Service) -> None:
+    def __init__(self, service: Service, versions: tuple[str, ...]) -> None:
         self._server = grpc.aio.server(options=server_options(service.limits))
         self._health = health.aio.HealthServicer()
-        add_service(self._server, service)
+        add_service(self._server, service, versions)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
         self._names = _add_reflection(self._server)
 

@@ -11,8 +11,9 @@ from aiohttp import web
 from a2a_grpc import types as pb
 from a2a_grpc.agent.agent import Agent
 from a2a_grpc.auth.tls import Certificates, Tls
-from a2a_grpc.cards.build import build_card
-from a2a_grpc.defaults import GRPC_ADDRESS, HTTP_ADDRESS, STORE_URL
+from a2a_grpc.cards.catalog import Cards
+from a2a_grpc.cards.site import Site, check_prefix, is_loopback, split_url
+from a2a_grpc.defaults import GRPC_ADDRESS, HTTP_ADDRESS, MASTRA_PREFIX, STORE_URL
 from a2a_grpc.engine.engine import Engine
 from a2a_grpc.engine.upkeep import Upkeep
 from a2a_grpc.errors import ConfigurationError
@@ -27,6 +28,8 @@ from a2a_grpc.service.service import Service
 from a2a_grpc.service.webhooks import Webhooks
 from a2a_grpc.store import create_store
 from a2a_grpc.store.base import Store
+from a2a_grpc.wire.operations import CURRENT, VERSIONS
+from a2a_grpc_bridge.access import Access, HostGuard
 from a2a_grpc_bridge.app import add_routes
 from a2a_grpc_bridge.listener import HttpListener
 
@@ -49,7 +52,16 @@ class Server:
         push: Push | None = _DEFAULT_PUSH,
         tls: Tls | None = None,
         allow_anonymous: bool = False,
+        legacy: bool = True,
+        public_url: str = "",
+        public_grpc: str = "",
+        mastra_prefix: str = MASTRA_PREFIX,
+        allowed_hosts: Sequence[str] = (),
+        trusted_proxies: Sequence[str] = (),
+        cors_origins: Sequence[str] = (),
     ) -> None:
+        self._site, self._mastra_prefix = Site(public_url, public_grpc), check_prefix(mastra_prefix)
+        self._access = Access(allowed_hosts, trusted_proxies, cors_origins)
         self._grpc = Address.parse(grpc) if grpc else None
         self._http = Address.parse(http) if http else None
         self._engine = Engine(
@@ -62,7 +74,9 @@ class Server:
         self._grpc_listener: GrpcListener | None = None
         self._cleanup = AsyncExitStack()
         self._sender = Sender(self._engine.store, push, self._engine.limits.lease) if push else None
-        self.service = Service(self._engine, Webhooks(self._engine.store, self._sender) if self._sender else None)
+        self.cards = Cards(self._engine.agents, self._site, VERSIONS if legacy else (CURRENT,), push=bool(push))
+        webhooks = Webhooks(self._engine.store, self._sender) if self._sender else None
+        self.service = Service(self._engine, webhooks)
 
     @property
     def grpc_address(self) -> str:
@@ -80,25 +94,29 @@ class Server:
     def ready(self) -> bool:
         return self._engine.accepting and self._upkeep.healthy
 
-    def card(self) -> pb.AgentCard:
-        urls = {"GRPC": self.grpc_address, "JSONRPC": self.http_url and f"{self.http_url}/"}
-        interfaces = [
-            pb.AgentInterface(url=url, protocol_binding=binding, protocol_version="1.0")
-            for binding, url in urls.items()
-            if url
-        ]
-        return build_card(next(iter(self.service.agents.values())), interfaces, push=self.service.push is not None)
+    def card(self, agent_id: str = "") -> pb.AgentCard:
+        """Of the agent named, or of the first."""
+        agents = self.service.agents
+        return self.cards.card(agents[agent_id or next(iter(agents))])
 
     @property
     def grpc_options(self) -> list[tuple[str, Any]]:
         """For your own `grpc.aio.server(options=...)`."""
         return server_options(self.service.limits)
 
-    def add_to_grpc(self, server: grpcio.aio.Server) -> None:
-        add_service(server, self.service)
+    def add_to_grpc(self, server: grpcio.aio.Server, address: str = "") -> None:
+        """Give the HOST:PORT that your server listens on, and cards will list it."""
+        add_service(server, self.service, self.cards.versions)
+        if address:
+            self._site.grpc_address = str(Address.parse(address))
 
     def add_to_app(self, app: web.Application, prefix: str = "") -> None:
-        add_routes(app, self.service, self.card, prefix.rstrip("/"))
+        self._add_routes(app, prefix, loopback=False)
+
+    def _add_routes(self, app: web.Application, prefix: str, *, loopback: bool) -> None:
+        hosts = self._access.hosts
+        guard = HostGuard({*hosts, split_url(self._site.public_url).host}) if loopback or hosts else None
+        add_routes(app, self.service, self.cards, self._access, check_prefix(prefix), self._mastra_prefix, guard)
 
     async def start(self) -> None:
         tls = self._tls
@@ -110,15 +128,17 @@ class Server:
             cleanup.push_async_callback(self._upkeep.stop)
             # Bound before the engine starts, so that a server which cannot listen adopts no tasks.
             if self._grpc:
-                self._grpc_listener = listener = GrpcListener(self.service)
+                self._grpc_listener = listener = GrpcListener(self.service, self.cards.versions)
                 cleanup.push_async_callback(listener.stop, _FAREWELL_SECONDS)
                 self._grpc = self._grpc._replace(port=listener.bind(str(self._grpc), tls.for_grpc() if tls else None))
+                self._site.grpc_address = self.grpc_address
                 await listener.start()
             if self._http:
-                self.add_to_app(app := web.Application())
+                self._add_routes(app := web.Application(), "", loopback=is_loopback(self._http.host))
                 site = HttpListener(app, _FAREWELL_SECONDS)
                 cleanup.push_async_callback(site.stop)
                 self._http = self._http._replace(port=await site.start(*self._http, tls.for_http() if tls else None))
+                self._site.http_url = self.http_url
             await self._upkeep.start()
             await self._report_health()
             self._upkeep.repeat(self._report_health, 0.5)

@@ -5,6 +5,7 @@ from google.protobuf.message import Message
 from google.rpc import code_pb2, error_details_pb2, status_pb2
 
 from a2a_grpc.errors import DOMAIN, A2AError
+from a2a_grpc.wire.operations import LEGACY
 from a2a_grpc.wire.protojson import Json
 
 
@@ -32,3 +33,15 @@ def details_json(error: A2AError) -> list[Json]:
         {"@type": f"type.googleapis.com/{detail.DESCRIPTOR.full_name}", **MessageToDict(detail)}
         for detail in _details(error)
     ]
+
+
+def jsonrpc_error(error: A2AError, version: str) -> Json:
+    """Also the whole body of a REST error in 0.3, whose clients may expect `data` to be an object."""
+    details = details_json(error)
+    data = {"details": details} if version == LEGACY else details
+    return {"code": error.jsonrpc_code, "message": str(error), "data": data}
+
+
+def rest_error(error: A2AError) -> Json:
+    status = {"code": error.http_status, "status": error.grpc_status, "message": str(error)}
+    return {"error": {**status, "details": details_json(error)}}

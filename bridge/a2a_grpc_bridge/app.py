@@ -1,18 +1,94 @@
 """Puts the HTTP bindings on an aiohttp application."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 
+import orjson
 from aiohttp import web
 
-from a2a_grpc import types as pb
+from a2a_grpc.cards.catalog import AGENTS_PATH, Cards
+from a2a_grpc.errors import A2AError, MethodNotFound, PermissionDenied
 from a2a_grpc.service.service import Service
+from a2a_grpc.wire.dialects import DIALECTS, REST
+from a2a_grpc.wire.operations import LEGACY
+from a2a_grpc.wire.routes import LEGACY_PREFIX, routes
+from a2a_grpc.wire.status import rest_error
+from a2a_grpc_bridge.access import Access, HostGuard
 from a2a_grpc_bridge.cards import CardPage
 from a2a_grpc_bridge.jsonrpc import JsonRpc
-from a2a_grpc_bridge.responses import EventSender
+from a2a_grpc_bridge.mount import Handler, Mount
+from a2a_grpc_bridge.responses import error_response
+from a2a_grpc_bridge.rest import rest_handler
+
+_TENANT = f"/{{tenant:(?!{LEGACY_PREFIX}/)[^/]+}}"
 
 
-def add_routes(app: web.Application, service: Service, card: Callable[[], pb.AgentCard], prefix: str = "") -> None:
-    jsonrpc = JsonRpc(service, EventSender())
-    for path in {prefix or "/", f"{prefix}/"}:
-        app.router.add_post(path, jsonrpc.handle)
-    app.router.add_get(f"{prefix}/.well-known/agent-card.json", CardPage(card).handle)
+def add_routes(
+    app: web.Application,
+    service: Service,
+    cards: Cards,
+    access: Access,
+    prefix: str,
+    mastra_prefix: str,
+    guard: HostGuard | None,
+) -> None:
+    mount = Mount(service, cards, access, app.router.add_resource(f"{prefix}/"))
+    ours: set[object] = set()
+    resources = {f"{prefix}/": mount.root}
+    for verb, tail, handler in _routes(mount, mastra_prefix):
+        path = prefix + tail
+        if not path:  # without a prefix, this is the root again
+            continue
+        if path not in resources:
+            resources[path] = app.router.add_resource(path)
+        resource = resources[path]
+        assert isinstance(resource, web.Resource)
+        if access.origins and not len(resource):
+            ours.add(resource.add_route("OPTIONS", _preflight))
+        ours.add(resource.add_route(verb, _guarded(handler, service, guard) if guard or "{agent}" in path else handler))
+
+    async def add_cors_headers(request: web.Request, response: web.StreamResponse) -> None:
+        if request.match_info.route in ours:
+            response.headers.update(access.cors_headers(request))
+            response.headers.add("Vary", "Origin")
+
+    if access.origins:
+        app.on_response_prepare.append(add_cors_headers)
+
+
+def _routes(mount: Mount, mastra_prefix: str) -> Iterator[tuple[str, str, Handler]]:
+    jsonrpc, card = JsonRpc(mount).handle, CardPage(mount).handle
+    bases = ("", f"{AGENTS_PATH}/{{agent}}")
+    for path in (*bases, f"{mastra_prefix}/a2a/{{agent}}"):
+        yield "POST", f"{path}/", jsonrpc
+        yield "POST", path, jsonrpc
+    for folder in (*(f"{base}/.well-known" for base in bases), f"{mastra_prefix}/.well-known/{{agent}}"):
+        for name in ("agent-card.json", "agent.json"):
+            yield "GET", f"{folder}/{name}", card
+            yield "HEAD", f"{folder}/{name}", card
+    # Tenants come last, so that none is mistaken for the start of another route.
+    for base in (*bases, *(base + _TENANT for base in bases)):
+        for (binding, version), dialect in DIALECTS.items():
+            if binding == REST and not (version == LEGACY and base.endswith(_TENANT)):
+                for operation, route in routes(dialect).items():
+                    handler = rest_handler(mount, version, dialect.methods[operation])
+                    yield from ((verb, base + route.path.replace("}", ":[^/]+}"), handler) for verb in route.verbs)
+
+
+def _guarded(handler: Handler, service: Service, guard: HostGuard | None) -> Handler:
+    """Not a middleware, which would also cover the other routes of the application."""
+
+    async def handle(request: web.Request) -> web.StreamResponse:
+        error: A2AError
+        if guard and not guard.admits(host := request.headers.get("host", "")):
+            error = PermissionDenied(f"this server does not answer to {host[:80]!a}; see --allow-host and --public-url")
+        elif (agent_id := request.match_info.get("agent")) and agent_id not in service.agents:
+            error = MethodNotFound(f"there is no agent {agent_id[:80]!a} on this server")
+        else:
+            return await handler(request)
+        return error_response(request, orjson.dumps(rest_error(error)), error, error.http_status)
+
+    return handle
+
+
+async def _preflight(request: web.Request) -> web.Response:
+    return web.Response(status=204)

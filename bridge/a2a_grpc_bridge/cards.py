@@ -1,26 +1,27 @@
 """Serves an agent's card."""
 
 import time
-from collections.abc import Callable
 from email.utils import formatdate
 from hashlib import sha256
 
 from aiohttp import web
 
-from a2a_grpc import types as pb
 from a2a_grpc.limits import CARD_MAX_AGE
-from a2a_grpc.wire.protojson import dumps
+from a2a_grpc_bridge.mount import Mount
 
 
 class CardPage:
-    def __init__(self, card: Callable[[], pb.AgentCard]) -> None:
-        self._card = card
+    def __init__(self, mount: Mount) -> None:
+        self._mount = mount
         self._modified = formatdate(time.time(), usegmt=True)
 
     async def handle(self, request: web.Request) -> web.Response:
-        body = dumps(self._card())
+        service = self._mount.service
+        agent = service.agents[request.match_info.get("agent") or next(iter(service.agents))]
+        body = self._mount.cards.document(agent, self._mount.entrance(request))
         tag = sha256(body).hexdigest()[:32]
         headers = {"Cache-Control": f"max-age={CARD_MAX_AGE}", "ETag": f'"{tag}"', "Last-Modified": self._modified}
+        headers |= self._mount.access.card_varies
         if request.if_none_match is not None:
             unchanged = any(each.value in (tag, "*") for each in request.if_none_match)
         else:

@@ -7,46 +7,55 @@ import orjson
 from aiohttp import web
 
 from a2a_grpc.errors import A2AError, InvalidRequest, MethodNotFound
-from a2a_grpc.service.service import Service, public_error
-from a2a_grpc.wire.formats import JSON
-from a2a_grpc.wire.operations import OPERATIONS, Operation
-from a2a_grpc.wire.protojson import dumps, from_json
-from a2a_grpc.wire.status import details_json
-from a2a_grpc_bridge.requests import read_call, read_json
-from a2a_grpc_bridge.responses import EventSender, error_response, json_response
+from a2a_grpc.service.service import public_error
+from a2a_grpc.wire.dialects import DIALECTS, JSONRPC, Method
+from a2a_grpc.wire.operations import CURRENT, LEGACY, check_version
+from a2a_grpc.wire.status import jsonrpc_error
+from a2a_grpc_bridge.mount import Mount
+from a2a_grpc_bridge.requests import read_call, read_json, read_version
+from a2a_grpc_bridge.responses import error_event_response, error_response, json_response
 
 # Proxies and HTTP clients act on these. Every other error is a JSON-RPC matter, sent with status 200.
 _HTTP_LEVEL = frozenset({401, 403, 413, 415, 429, 503})
 
+_OLD, _NEW = DIALECTS[JSONRPC, LEGACY].methods, DIALECTS[JSONRPC, CURRENT].methods
+_METHODS = {
+    LEGACY: {method.name: method for method in _OLD.values()},
+    # Some clients send the names of 0.3 with the bodies of 1.0.
+    CURRENT: _NEW | {method.name: _NEW[name] for name, method in _OLD.items()} | {"tasks/list": _NEW["ListTasks"]},
+}
+
 
 class JsonRpc:
-    def __init__(self, service: Service, events: EventSender) -> None:
-        self._service = service
-        self._events = events
+    def __init__(self, mount: Mount) -> None:
+        self._mount = mount
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
-        request_id = b"null"
+        mount, served = self._mount, self._mount.cards.versions
+        request_id, call, method = b"null", read_call(request), None
         try:
-            document = await read_json(request, self._service.limits.request_bytes)
+            document = await read_json(request, mount.service, call)
             request_id = _read_id(document)
-            call = read_call(request)
-            operation = _read_operation(document)
+            call.version, method = _read_method(document, read_version(request, served), served)
             params = document.get("params")
             try:
-                message = from_json({} if params is None else params, operation.request)
+                message = method.request.read({} if params is None else params)
             except A2AError as error:
                 raise error if error.field else error.inside("params") from None
-            result = await getattr(self._service, operation.method)(message, call)
+            result = await mount.invoke(method, message, call, request)
+            before = b'{"jsonrpc":"2.0","id":' + request_id + b',"result":'
+            if method.events:
+                encode_error = partial(_encode_error, request_id, call.version)
+                return await mount.events.send(request, call, result, method.events, (before, b"}"), encode_error)
+            return json_response(request, before + orjson.dumps(method.response.write(result)) + b"}", call)
         except Exception as exception:
             failure = public_error(exception)
-            status = failure.http_status if failure.http_status in _HTTP_LEVEL else 200
-            return error_response(request, _encode_error(request_id, failure), failure, status)
-        before = b'{"jsonrpc":"2.0","id":' + request_id + b',"result":'
-        if operation.streams:
-            return await self._events.send(
-                request, call, result, JSON, (before, b"}"), partial(_encode_error, request_id)
-            )
-        return json_response(request, before + dumps(result) + b"}", call)
+            body = _encode_error(request_id, call.version, failure)
+            if failure.http_status in _HTTP_LEVEL:
+                return error_response(request, body, failure, failure.http_status)
+            if method and method.events and call.version == LEGACY:  # its clients overlook an error in plain JSON
+                return error_event_response(body)
+            return error_response(request, body, failure, 200)
 
 
 def _read_id(document: Any) -> bytes:
@@ -62,17 +71,18 @@ def _read_id(document: Any) -> bytes:
     raise InvalidRequest("must be a short string or a 64-bit number", field="id")
 
 
-def _read_operation(document: dict[str, Any]) -> Operation:
+def _read_method(document: dict[str, Any], version: str, served: tuple[str, ...]) -> tuple[str, Method]:
     if document.get("jsonrpc") != "2.0":
         raise InvalidRequest('must be "2.0"', field="jsonrpc")
-    method = document.get("method")
-    if not isinstance(method, str):
+    name = document.get("method")
+    if not isinstance(name, str):
         raise InvalidRequest("must be a string", field="method")
-    if operation := OPERATIONS.get(method):
-        return operation
-    raise MethodNotFound(f"there is no method {method[:80]!a}")
+    # No version means 0.3, unless only 1.0 has the name.
+    version = version or check_version(LEGACY if name in _METHODS[LEGACY] else CURRENT, served)
+    if method := _METHODS[version].get(name):
+        return version, method
+    raise MethodNotFound(f"there is no method {name[:80]!a}" + (" in version 0.3" if version == LEGACY else ""))
 
 
-def _encode_error(request_id: bytes, error: A2AError) -> bytes:
-    body = {"code": error.jsonrpc_code, "message": str(error), "data": details_json(error)}
-    return orjson.dumps({"jsonrpc": "2.0", "id": orjson.Fragment(request_id), "error": body})
+def _encode_error(request_id: bytes, version: str, error: A2AError) -> bytes:
+    return orjson.dumps({"jsonrpc": "2.0", "id": orjson.Fragment(request_id), "error": jsonrpc_error(error, version)})

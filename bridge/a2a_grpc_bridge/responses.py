@@ -11,6 +11,7 @@ from a2a_grpc.engine.streams import Stream
 from a2a_grpc.errors import A2AError
 from a2a_grpc.limits import KEEP_ALIVE_SECONDS
 from a2a_grpc.service.service import public_error
+from a2a_grpc.wire.dialects import DIALECTS, REST
 from a2a_grpc.wire.formats import Format
 
 _SSE_HEADERS = {"Content-Type": "text/event-stream", "Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
@@ -34,8 +35,18 @@ def error_response(request: web.Request, body: bytes, error: A2AError, status: i
     return response
 
 
+def error_event_response(body: bytes) -> web.Response:
+    return web.Response(body=_error_event(body), headers=_SSE_HEADERS)
+
+
+def _error_event(body: bytes) -> bytes:
+    return b"event: error\ndata: " + body + b"\n\n"
+
+
 def _with_extensions(headers: dict[str, str], call: Call | None) -> dict[str, str]:
-    return {**headers, "A2A-Extensions": ",".join(call.extensions)} if call and call.extensions else headers
+    if not (call and call.extensions):
+        return headers
+    return {**headers, DIALECTS[REST, call.version].extensions_header: ",".join(call.extensions)}
 
 
 class EventSender:
@@ -70,7 +81,7 @@ class EventSender:
                     try:
                         events = await stream.read(form)
                     except Exception as error:
-                        await response.write(b"event: error\ndata: " + encode_error(public_error(error)) + b"\n\n")
+                        await response.write(_error_event(encode_error(public_error(error))))
                         break
             except ConnectionError:
                 pass  # the reader has gone, and the task goes on

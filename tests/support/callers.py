@@ -1,15 +1,19 @@
-"""Bare callers, one for each binding. They take and give 1.0 JSON, and use none of the product's codecs."""
+"""Bare callers, one for each binding and version. They take and give 1.0 JSON, and use none of our codecs."""
 
 import json
 import uuid
 from contextlib import aclosing
+from urllib.parse import quote
 
 import aiohttp
 import grpc
-from google.protobuf import json_format
+import yarl
+from a2a.compat.v0_3 import a2a_v0_3_pb2
+from google.protobuf import json_format, message_factory
 from google.rpc import error_details_pb2, status_pb2
 
 from a2a_grpc.wire.operations import OPERATIONS
+from tests.support import legacy
 
 
 class Refused(Exception):
@@ -25,6 +29,9 @@ def message(*parts, **fields):
 
 class Caller:
     """A binding adds `call`, `stream` and `close`."""
+
+    version = "1.0"
+    lacks = frozenset()  # the operations that its version does not have
 
     async def send(self, *parts, configuration=None, headers=None, **fields):
         params = {"message": message(*parts, **fields), "configuration": configuration or {}}
@@ -148,4 +155,110 @@ async def sse_events(response):
                     yield json.loads(line[6:])
 
 
-CALLERS = [GrpcCaller, JsonRpcCaller]
+class RestCaller(JsonRpcCaller):
+    name = "rest"
+
+    def _request(self, method, params, headers, prefix="", body=None):
+        verb, path = ROUTES[method]
+        in_path = [key for key in ("id", "taskId") if f"{{{key}}}" in path]
+        path = prefix + path.format_map({key: quote(params[key], safe="") for key in in_path})
+        if params.get("tenant"):
+            path = f"/{quote(params['tenant'], safe='')}{path}"
+        url, rest = yarl.URL(self.url + path, encoded=True), legacy.without(params, "tenant", *in_path)
+        if verb == "POST":
+            return self.session.post(url, json=(rest if body is None else body) or None, headers=headers)
+        query = {key: value if isinstance(value, str) else json.dumps(value) for key, value in rest.items()}
+        return self.session.request(verb, url, params=query, headers=headers)
+
+    _post = _request
+
+    def _result(self, reply):
+        if "error" in reply:
+            raise json_refusal(reply["error"], reply["error"]["details"])
+        return reply
+
+
+class Legacy:
+    """Speaks 0.3, with no version header. What 0.3 `lacks` goes to the same binding in 1.0, so that a test goes on."""
+
+    version = "0.3"
+    lacks = frozenset({"ListTasks"})
+    proto = True  # whether its JSON is that of the protobuf schema
+
+    def _translate(self, method, params, headers):
+        tenant = {"A2A-Tenant": params["tenant"]} if params.get("tenant") else {}
+        return legacy.old_request(method, legacy.without(params, "tenant"), self.proto), {**tenant, **(headers or {})}
+
+    async def call(self, method, params, headers=None):
+        reply = await super().call(method, params, headers)
+        return reply if method in self.lacks else legacy.new_reply(method, reply, self.proto)
+
+    async def stream(self, method, params, headers=None):
+        async with aclosing(super().stream(method, params, headers)) as events:
+            async for event in events:
+                yield legacy.new_reply(method, event, self.proto)
+
+
+class LegacyGrpcCaller(Legacy, GrpcCaller):
+    name = "grpc-0.3"
+
+    def _open(self, opener, method, params, headers):
+        if method in self.lacks:
+            return super()._open(opener, method, params, headers)
+        params, headers = self._translate(method, params, headers)
+        name = legacy.GRPC_NAMES.get(method, method)
+        schema = a2a_v0_3_pb2.DESCRIPTOR.services_by_name["A2AService"].methods_by_name[name]
+        request, response = map(message_factory.GetMessageClass, (schema.input_type, schema.output_type))
+        stub = opener(f"/a2a.v1.A2AService/{name}", request.SerializeToString, response.FromString)
+        metadata = [(name.lower(), value) for name, value in headers.items()]
+        return stub(json_format.ParseDict(params, request(), max_recursion_depth=200), metadata=metadata)
+
+
+class LegacyJsonRpcCaller(Legacy, JsonRpcCaller):
+    name = "jsonrpc-0.3"
+    proto = False
+
+    def _post(self, method, params, headers):
+        if method in self.lacks:
+            return super()._post(method, params, headers)
+        params, headers = self._translate(method, params, headers)
+        body = {"jsonrpc": "2.0", "id": 7, "method": legacy.JSONRPC_NAMES[method], "params": params}
+        return self.session.post(self.url, json=body, headers=headers)
+
+    def _result(self, reply):
+        if isinstance(data := reply.get("error", {}).get("data"), dict):
+            raise json_refusal(reply["error"], data["details"])
+        return super()._result(reply)
+
+
+class LegacyRestCaller(Legacy, RestCaller):
+    name = "rest-0.3"
+
+    def _post(self, method, params, headers):
+        if method in self.lacks:
+            return self._request(method, params, headers)
+        body, headers = self._translate(method, params, headers)
+        if method == "GetExtendedAgentCard":
+            return self.session.get(f"{self.url}/v1/card", headers=headers)
+        return self._request(method, legacy.without(params, "tenant"), headers, "/v1", body)
+
+    def _result(self, reply):
+        if "code" in reply:
+            raise json_refusal(reply, reply["data"]["details"])
+        return super()._result(reply)
+
+
+ROUTES = {
+    "SendMessage": ("POST", "/message:send"),
+    "SendStreamingMessage": ("POST", "/message:stream"),
+    "GetTask": ("GET", "/tasks/{id}"),
+    "ListTasks": ("GET", "/tasks"),
+    "CancelTask": ("POST", "/tasks/{id}:cancel"),
+    "SubscribeToTask": ("POST", "/tasks/{id}:subscribe"),
+    "CreateTaskPushNotificationConfig": ("POST", "/tasks/{taskId}/pushNotificationConfigs"),
+    "GetTaskPushNotificationConfig": ("GET", "/tasks/{taskId}/pushNotificationConfigs/{id}"),
+    "ListTaskPushNotificationConfigs": ("GET", "/tasks/{taskId}/pushNotificationConfigs"),
+    "DeleteTaskPushNotificationConfig": ("DELETE", "/tasks/{taskId}/pushNotificationConfigs/{id}"),
+    "GetExtendedAgentCard": ("GET", "/extendedAgentCard"),
+}
+CALLERS = [GrpcCaller, JsonRpcCaller, RestCaller, LegacyGrpcCaller, LegacyJsonRpcCaller, LegacyRestCaller]

@@ -1,0 +1,53 @@
+"""The cards of a server's agents."""
+
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from urllib.parse import quote
+
+import orjson
+
+from a2a_grpc import types as pb
+from a2a_grpc.agent.agent import Agent
+from a2a_grpc.call import Entrance
+from a2a_grpc.cards.build import build_card
+from a2a_grpc.cards.site import Addresses, Site
+from a2a_grpc.wire.cards import write_card
+from a2a_grpc.wire.dialects import DIALECTS, GRPC, JSONRPC
+from a2a_grpc.wire.operations import LEGACY
+
+# Each agent has all of its HTTP routes under this and its id.
+AGENTS_PATH = "/agents"
+
+
+class Cards:
+    def __init__(self, agents: Mapping[str, Agent], site: Site, versions: tuple[str, ...], *, push: bool) -> None:
+        self.site, self.versions = site, versions
+        self._agents, self._push = agents, push
+        self._document = lru_cache(maxsize=1024)(self._write)
+
+    def card(self, agent: Agent, entrance: Entrance | None = None) -> pb.AgentCard:
+        return self._build(agent, self.site.addresses(entrance))
+
+    def document(self, agent: Agent, entrance: Entrance | None = None) -> bytes:
+        """The public card, as it is served."""
+        return self._document(agent, self.site.addresses(entrance))
+
+    def _write(self, agent: Agent, addresses: Addresses) -> bytes:
+        return orjson.dumps(write_card(self._build(agent, addresses)))
+
+    def _build(self, agent: Agent, addresses: Addresses) -> pb.AgentCard:
+        return build_card(agent, self._interfaces(agent, addresses), push=self._push)
+
+    def _interfaces(self, agent: Agent, addresses: Addresses) -> Iterator[pb.AgentInterface]:
+        alone, first = len(self._agents) == 1, agent.id == next(iter(self._agents))
+        for binding, version in DIALECTS:
+            interface = pb.AgentInterface(protocol_binding=binding, protocol_version=version)
+            if binding != GRPC and addresses.http:
+                path = ("/" if binding == JSONRPC else "") if alone else f"{AGENTS_PATH}/{quote(agent.id)}"
+                interface.url = addresses.http + path
+            elif binding == GRPC and version != LEGACY:
+                interface.url, interface.tenant = addresses.grpc, "" if alone else agent.id
+            elif binding == GRPC and first:  # 0.3 has no tenant, so its calls would all reach the first agent
+                interface.url = addresses.grpc
+            if interface.url and version in self.versions:
+                yield interface

@@ -1,0 +1,96 @@
+"""Who may reach the HTTP routes, and under which names: the Host guard, proxies and CORS."""
+
+import re
+from collections.abc import Collection, Iterable
+from functools import lru_cache
+from ipaddress import ip_address, ip_network
+
+from aiohttp import web
+
+from a2a_grpc.call import Entrance
+from a2a_grpc.cards.site import host_of, is_loopback, split_url
+from a2a_grpc.errors import ConfigurationError
+
+_ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://[^/\s*]+")
+_EXPOSED = "A2A-Extensions, X-A2A-Extensions, ETag, Retry-After, WWW-Authenticate"
+_FORWARDED = "Forwarded, X-Forwarded-Host, X-Forwarded-Proto, X-Forwarded-Prefix"
+
+
+def _listed(values: Iterable[str]) -> list[str]:
+    return [values] if isinstance(values, str) else list(values)
+
+
+class Access:
+    def __init__(
+        self, allowed_hosts: Iterable[str] = (), trusted_proxies: Iterable[str] = (), cors_origins: Iterable[str] = ()
+    ) -> None:
+        self.hosts = {host_of(host) or _refuse(host, "a host name") for host in _listed(allowed_hosts)}
+        self.origins = {origin.lower().removesuffix("/") for origin in _listed(cors_origins)}
+        for origin in self.origins:
+            if not _ORIGIN.fullmatch(origin):
+                _refuse(origin, "an origin such as https://app.example.com")
+        try:
+            self._proxies = [ip_network(proxy, strict=False) for proxy in _listed(trusted_proxies)]
+        except ValueError as error:
+            raise ConfigurationError(f"a trusted proxy must be an IP address or network: {error}") from None
+        # A cache in front must not give one caller the card that another's headers shaped.
+        self.card_varies = {"Vary": _FORWARDED} if self._proxies else {}
+
+    def is_proxy(self, address: str | None) -> bool:
+        try:
+            peer = ip_address(address or "127.0.0.1")  # a Unix socket's peer is on this machine
+        except ValueError:
+            return False
+        peer = getattr(peer, "ipv4_mapped", None) or peer
+        return any(peer in network for network in self._proxies)
+
+    def entrance(self, request: web.Request, mount: str) -> Entrance | None:
+        """The URL at which this caller sees the routes that are under `mount`."""
+        said = _forwarded(request) if self._proxies and self.is_proxy(request.remote) else {}
+        scheme, host = said.get("proto", request.scheme), said.get("host") or request.headers.get("host", "")
+        url = f"{scheme}://{host}{said.get('prefix', '').rstrip('/')}{mount}"
+        proxied = bool(said) or "x-forwarded-for" in request.headers or "forwarded" in request.headers
+        return Entrance(url, proxied) if host_of(host) and split_url(url).host else None
+
+    def cors_headers(self, request: web.Request) -> dict[str, str]:
+        origin = request.headers.get("origin", "")
+        if origin.lower() in self.origins and origin != "*":
+            headers = {"Access-Control-Allow-Origin": origin, "Access-Control-Allow-Credentials": "true"}
+        elif origin and "*" in self.origins:
+            headers = {"Access-Control-Allow-Origin": "*"}
+        else:
+            return {}
+        if request.method != "OPTIONS":
+            return headers | {"Access-Control-Expose-Headers": _EXPOSED}
+        asked = request.headers.get("access-control-request-headers", "")
+        return headers | {
+            "Access-Control-Allow-Methods": "GET, POST, DELETE",
+            "Access-Control-Allow-Headers": asked if asked.isascii() and asked.isprintable() else "",
+            "Access-Control-Max-Age": "600",
+        }
+
+
+def _refuse(value: str, wanted: str) -> str:
+    raise ConfigurationError(f"{value!r} is not {wanted}")
+
+
+def _forwarded(request: web.Request) -> dict[str, str]:
+    """The last value of each, which the nearest proxy wrote. Earlier ones may be the caller's own."""
+    standard = request.forwarded[-1] if request.forwarded else {}
+    said = {key: standard[key] for key in ("proto", "host") if key in standard}
+    for key in ("proto", "host", "prefix"):
+        if values := request.headers.getall(f"x-forwarded-{key}", None):
+            said[key] = values[-1].rpartition(",")[2].strip()
+    return said
+
+
+class HostGuard:
+    """A web page can point a name of its own at 127.0.0.1. Its requests then carry that name as their Host."""
+
+    def __init__(self, hosts: Collection[str]) -> None:
+        self._hosts = hosts
+        self.admits = lru_cache(maxsize=64)(self._admits)
+
+    def _admits(self, authority: str) -> bool:
+        host = host_of(authority)
+        return not authority or is_loopback(host) or (bool(host) and host in self._hosts)
