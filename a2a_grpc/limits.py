@@ -30,6 +30,10 @@ SNAPSHOT_TAIL_BYTES = 64 * KIB
 TURN_SECONDS = 0.002
 # Handlers that are plain functions share this many threads.
 HANDLER_THREADS = 64
+# An a2a-sdk executor that has not returned this long after AUTH_REQUIRED is waiting for a credential itself.
+ADAPTER_AUTH_SECONDS = 0.1
+# How long its `cancel` may take before its `execute` is interrupted.
+ADAPTER_CANCEL_SECONDS = 5.0
 # The memory store drops its oldest tasks to stay under this.
 MEMORY_STORE_BYTES = 256 * MIB
 

@@ -52,6 +52,7 @@ class Agent:
     skills: Sequence[Skill] = ()
     # Media types, such as "image/*". Once named, parts of other types are refused.
     input_modes: Sequence[str] = ()
+    enforce_input_modes: bool = True  # False only puts them on the card
     output_modes: Sequence[str] = ()
     extensions: Sequence[Extension] = ()
     provider: tuple[str, str] | None = None  # organization and URL
@@ -70,6 +71,8 @@ class Agent:
     scope_hook: Callable[[Any], Any] | None = field(default=None, init=False, repr=False)
     card_hook: Callable[[Any], Any] | None = field(default=None, init=False, repr=False)
     schemas: SkillSchemas | None = field(default=None, init=False, repr=False)
+    # Set by an adapter, whose code decides for itself whether a message becomes a task.
+    defers_task: bool = field(default=False, init=False, repr=False)
 
     def __post_init__(self) -> None:
         self.id = self.id or slug(self.name)

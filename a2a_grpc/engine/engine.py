@@ -16,8 +16,9 @@ from a2a_grpc.engine.callers import RunsByCaller
 from a2a_grpc.engine.committer import Committer, store_unavailable
 from a2a_grpc.engine.reading import current, fill, find
 from a2a_grpc.engine.run import Run, report_failure
-from a2a_grpc.engine.streams import Feeds, TaskStream
+from a2a_grpc.engine.streams import Feeds, Stream, TaskStream
 from a2a_grpc.errors import (
+    A2AError,
     InvalidParams,
     Overloaded,
     TaskNotCancelable,
@@ -61,7 +62,7 @@ class Engine:
         self.accepting = False
         self.hurried = False  # cuts a drain's grace period short
 
-    async def send(self, submission: Submission, *, wait: bool) -> Snapshot:
+    async def send(self, submission: Submission, *, wait: bool) -> Snapshot | pb.Message:
         """The task as soon as it is stored, or with `wait`, when it next comes to rest."""
         run = await self._prepare(submission)
         if isinstance(run, Run):
@@ -70,13 +71,15 @@ class Engine:
             run.start()
             if snapshot := await journal.reply(result=wait):
                 return opening or snapshot
+            if run.instead is not None:
+                return _direct(run.instead)
             task_id = journal.head.id if journal.accepted else await self._winner(submission)
         else:
             task_id = run
         scope = submission.call.scope
         return await self._result(scope, task_id) if wait else current(await find(self.store, scope, task_id))
 
-    async def stream(self, submission: Submission, history_length: int | None) -> TaskStream:
+    async def stream(self, submission: Submission, history_length: int | None) -> Stream:
         """The task, and its events until this run ends."""
         run = await self._prepare(submission)
         if isinstance(run, Run):
@@ -91,6 +94,8 @@ class Engine:
                 stream.close()
                 raise
             stream.close()
+            if run.instead is not None:
+                return Stream(pb.StreamResponse(message=_direct(run.instead)))
             run = await self._winner(submission)
         stream, stored = await self._follow(submission.call.scope, run, one_run=True)
         return _opened(stream, current(stored), history_length)
@@ -160,6 +165,9 @@ class Engine:
         """A run that is ready to start, or the id of the task that an earlier copy of this request went to."""
         message, scope = submission.request.message, submission.call.scope
         answer: Any = None
+        # Such an agent starts before the first write can tell that the key is taken.
+        if submission.agent.defers_task and (earlier := await self._repeated(submission)):
+            return earlier
         try:
             if message.task_id:
                 stored = await find(self.store, scope, message.task_id)
@@ -264,6 +272,12 @@ def _check_answerable(head: Head, message: pb.Message) -> None:
         raise UnsupportedOperation(f"task {head.id} is {state_name(head.state)}; start a new task in its context")
     if head.owner is not None:
         raise UnsupportedOperation(f"task {head.id} is running, and takes a message only when it asks for one")
+
+
+def _direct(reply: pb.Message | A2AError) -> pb.Message:
+    if isinstance(reply, A2AError):
+        raise reply
+    return reply
 
 
 def _opened(stream: TaskStream, snapshot: Snapshot, history_length: int | None) -> TaskStream:

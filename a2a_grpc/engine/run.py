@@ -69,6 +69,7 @@ class Run:
         "agent",
         "attempt",
         "context",
+        "instead",
         "journal",
         "stop_reason",
     )
@@ -84,6 +85,7 @@ class Run:
         self.agent = agent
         self.attempt = 0
         self.stop_reason = ""
+        self.instead: pb.Message | A2AError | None = None  # an adapter's answer in place of a task
         outbox = Outbox(head.id, head.context_id, head.size, host.limits.task_bytes)
         outbox.made, outbox.merges = len(fold.artifacts), agent.merge_chunks
         if agent.schemas:
@@ -122,9 +124,10 @@ class Run:
         try:
             if self.stop_reason:
                 return
-            journal.touch()  # not before now, so that a handler which never waits is done by the first commit
-            if journal.key or journal.head.epoch:
-                await self.flush()  # another may win the key or the task, and then the handler must not run
+            if not self.agent.defers_task:
+                journal.touch()  # not before now, so that a handler which never waits is done by the first commit
+                if journal.key or journal.head.epoch:
+                    await self.flush()  # another may win the key or the task, and then the handler must not run
             assert self.agent.run
             result = self.agent.run(self.context)
             if type(result) is not AsyncGeneratorType:
@@ -133,7 +136,7 @@ class Run:
                 await self._drain(result)
             elif isinstance(result, Outcome):
                 raise result
-            else:
+            elif result is not None:
                 self._put(result)
             self._end(None)
         except BaseException as error:  # SystemExit too: no handler may take the server down
@@ -202,7 +205,7 @@ class Run:
         self._fail(report_failure(self.agent, error, self.journal.head.id))
 
     def _end(self, outcome: Outcome | None) -> None:
-        if self.stop_reason:
+        if self.stop_reason or self.journal.ended:
             return
         journal, outbox = self.journal, self.journal.outbox
         state = outcome.state if outcome else COMPLETED

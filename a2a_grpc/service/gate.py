@@ -79,9 +79,13 @@ async def _group(result: object) -> str:
     return f"@{name}" if name else ""  # no identity starts like this, so no group is one caller's own scope
 
 
-def _activate_extensions(agent: Agent, call: Call) -> None:
+def asked_extensions(call: Call) -> set[str]:
     listed = f"{call.headers.get('a2a-extensions', '')},{call.headers.get('x-a2a-extensions', '')}"
-    asked = {uri.strip() for uri in listed.split(",")}
+    return {uri.strip() for uri in listed.split(",")} - {""}
+
+
+def _activate_extensions(agent: Agent, call: Call) -> None:
+    asked = asked_extensions(call)
     call.extensions = tuple(extension.uri for extension in agent.extensions if extension.uri in asked)
     for extension in agent.extensions:
         if extension.required and extension.uri not in asked:

@@ -50,6 +50,8 @@ class Service:
         if isinstance(submission, pb.Message):
             return pb.SendMessageResponse(message=submission)
         snapshot = await self._engine.send(submission, wait=not configuration.return_immediately)
+        if isinstance(snapshot, pb.Message):
+            return pb.SendMessageResponse(message=snapshot)
         response = pb.SendMessageResponse()
         reading.fill(response.task, snapshot, history_length)
         return response
@@ -73,7 +75,7 @@ class Service:
                     submission.webhook = await self._webhooks().prepare(config, message.task_id, call)
                 except InvalidParams as error:
                     raise error.inside("configuration.taskPushNotificationConfig") from None
-        if agent.input_modes:
+        if agent.input_modes and agent.enforce_input_modes:
             check_input_modes(agent, message)
         if agent.schemas and not message.task_id:
             agent.schemas.admit(message)

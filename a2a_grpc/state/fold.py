@@ -67,7 +67,7 @@ class Fold:
     __slots__ = ("_task", "artifacts", "checkpoint", "open_artifacts", "status")
 
     def __init__(self, task: pb.Task, status: Status) -> None:
-        self._task = task  # ids and history only
+        self._task = task  # ids, history and metadata only
         self.status = status
         self.artifacts: dict[str, GrowingArtifact] = {}
         self.open_artifacts: set[str] = set()
@@ -110,6 +110,8 @@ class Fold:
                 check_transition(self.status.state, record.state)
                 if self.status.message is not None:
                     self._keep_question()
+                if record.metadata is not None:
+                    self._task.metadata.MergeFrom(record.metadata)
                 self.status = record
             elif isinstance(record, Output):
                 update = record.update

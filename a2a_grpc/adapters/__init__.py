@@ -1,0 +1,1 @@
+"""Serves agents that were written for other servers."""
