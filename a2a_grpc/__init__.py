@@ -32,11 +32,22 @@ if TYPE_CHECKING:
     from a2a_grpc.auth.tokens import OpenIdConnect as OpenIdConnect
     from a2a_grpc.call import Call as Call
     from a2a_grpc.call import Principal as Principal
-    from a2a_grpc.cards.signing import UntrustedCard as UntrustedCard
     from a2a_grpc.cards.signing import verify_card as verify_card
+    from a2a_grpc.client.blocking import connect_sync as connect_sync
+    from a2a_grpc.client.client import Client as Client
+    from a2a_grpc.client.client import connect as connect
+    from a2a_grpc.client.credentials import ClientCredentials as ClientCredentials
+    from a2a_grpc.client.delegation import Delegate as Delegate
+    from a2a_grpc.client.runs import Run as Run
+    from a2a_grpc.client.runs import Stream as Stream
     from a2a_grpc.errors import A2AError as A2AError
     from a2a_grpc.errors import PermissionDenied as PermissionDenied
+    from a2a_grpc.errors import RemoteError as RemoteError
+    from a2a_grpc.errors import TaskCanceled as TaskCanceled
+    from a2a_grpc.errors import TaskFailed as TaskFailed
+    from a2a_grpc.errors import TaskRejected as TaskRejected
     from a2a_grpc.errors import Unauthenticated as Unauthenticated
+    from a2a_grpc.errors import UntrustedCard as UntrustedCard
     from a2a_grpc.limits import Limits as Limits
     from a2a_grpc.push.receiver import PushReceiver as PushReceiver
     from a2a_grpc.push.settings import Push as Push
@@ -54,8 +65,14 @@ _PUBLIC = {
     "auth.tls": "Tls",
     "auth.tokens": "Jwt OAuth2 OpenIdConnect",
     "call": "Call Principal",
-    "cards.signing": "UntrustedCard verify_card",
-    "errors": "A2AError PermissionDenied Unauthenticated",
+    "cards.signing": "verify_card",
+    "client.blocking": "connect_sync",
+    "client.client": "Client connect",
+    "client.credentials": "ClientCredentials",
+    "client.delegation": "Delegate",
+    "client.runs": "Run Stream",
+    "errors": "A2AError PermissionDenied Unauthenticated UntrustedCard "
+    "RemoteError TaskCanceled TaskFailed TaskRejected",
     "limits": "Limits",
     "push.receiver": "PushReceiver",
     "push.settings": "Push",

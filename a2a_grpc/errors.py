@@ -1,6 +1,6 @@
 """The protocol's errors, and the one table of their codes on every binding."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 DOMAIN = "a2a-protocol.org"
 
@@ -69,3 +69,44 @@ class Unavailable(A2AError, codes=("UNAVAILABLE", -32000, "UNAVAILABLE", 503)): 
 
 class ConfigurationError(Exception):
     """The server or an agent is set up wrongly. The text says how to fix it."""
+
+
+class UntrustedCard(Exception):
+    """The card is unsigned, was changed, or was signed by a key that is not trusted."""
+
+
+class RemoteError(Exception):
+    """A call to another agent failed. It is no A2AError, so that a server never passes it on as its own."""
+
+    field = ""
+    retry_after: float | None = None
+    challenge = ""  # the WWW-Authenticate header
+
+    def __init__(self, message: str, reason: str = "INTERNAL_ERROR", *, sent: bool = True, task_id: str = "") -> None:
+        super().__init__(message)
+        self.message = message
+        self.reason = reason  # an A2AError's, NOT_FOUND or TLS_FAILED; for TaskFailed, the task's state
+        self.sent = sent  # False only if the request is known not to have reached the agent
+        self.task_id = task_id
+
+    @property
+    def transient(self) -> bool:
+        return self.reason in ("UNAVAILABLE", "RESOURCE_EXHAUSTED")
+
+    def __str__(self) -> str:
+        return f"{self.message} ({self.reason}{f', task {self.task_id}' if self.task_id else ''})"
+
+
+class TaskFailed(RemoteError):
+    """A task ended without completing. The message is the agent's own."""
+
+    run: Any = None  # with whatever output there was
+
+    def __str__(self) -> str:
+        return f"task {self.task_id} is {self.reason}: {self.message}"
+
+
+class TaskRejected(TaskFailed): ...
+
+
+class TaskCanceled(TaskFailed): ...

@@ -17,16 +17,12 @@ from joserfc import jws
 from a2a_grpc import types as pb
 from a2a_grpc.auth.jose import ALGORITHMS, MALFORMED, Key, KeySource, Registry, algorithm_of, matching, read_keys
 from a2a_grpc.auth.jwks import Jwks
-from a2a_grpc.errors import A2AError, ConfigurationError, Unavailable
+from a2a_grpc.errors import A2AError, ConfigurationError, Unavailable, UntrustedCard
 from a2a_grpc.limits import MAX_CARD_SIGNATURES
 from a2a_grpc.wire.protojson import Json, from_json, to_json
 
 # Takes a signature's `kid` and `jku`, neither of which is proven yet. Gives the keys to try, or None.
 KeyProvider: TypeAlias = "Callable[[str | None, str | None], KeySource | Awaitable[KeySource | None] | None]"
-
-
-class UntrustedCard(Exception):
-    """The card is unsigned, was changed, or was signed by a key that is not trusted."""
 
 
 def sign_card(document: Json, keys: Iterable[Key], jku: str = "") -> Json:

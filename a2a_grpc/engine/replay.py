@@ -4,22 +4,22 @@ Output that matches what is stored is dropped, however it is cut into chunks. Wh
 model's will, one event replaces the artifact, so the task never holds a mixture of two attempts.
 """
 
-from collections.abc import Collection, Iterable, Iterator
-from hashlib import sha256
+from collections.abc import Collection, Iterable
 
 from a2a_grpc import types as pb
+from a2a_grpc.state.parts import cut, spell
 from a2a_grpc.state.records import is_plain_text
 
 
 class Replay:
     def __init__(self, stored: Iterable[pb.Artifact], still_open: Collection[str], positions: dict[str, int]) -> None:
-        self.positions = positions  # how far this attempt has come in each open artifact, in `_spell`'s characters
-        self._ahead = {artifact.artifact_id: (artifact, _spell(artifact.parts)) for artifact in stored}
+        self.positions = positions  # how far this attempt has come in each open artifact, in `spell`'s characters
+        self._ahead = {artifact.artifact_id: (artifact, spell(artifact.parts)) for artifact in stored}
         self._still_open = set(still_open)
 
     def filter(self, update: pb.TaskArtifactUpdateEvent) -> pb.TaskArtifactUpdateEvent | None:
         """The part of `update` that is news, if any."""
-        artifact_id, spelled = update.artifact.artifact_id, _spell(update.artifact.parts)
+        artifact_id, spelled = update.artifact.artifact_id, spell(update.artifact.parts)
         start = self.positions.pop(artifact_id, 0) if update.append else 0
         end = start + len(spelled)
         if not update.last_chunk:
@@ -38,32 +38,15 @@ class Replay:
         if continues and artifact_id in self._still_open:
             news.append = True
             del news.artifact.parts[:]
-            news.artifact.parts.extend(list(_cut(update.artifact.parts, known - start, end)) or [pb.Part(text="")])
+            news.artifact.parts.extend(list(cut(update.artifact.parts, known - start, end)) or [pb.Part(text="")])
         elif continues and end == known:
             return None
         elif update.append:
             news.append = False
             news.artifact.CopyFrom(stored)
             del news.artifact.parts[:]
-            news.artifact.parts.extend(_joined(list(_cut(stored.parts, 0, start)), list(update.artifact.parts)))
+            news.artifact.parts.extend(_joined(list(cut(stored.parts, 0, start)), list(update.artifact.parts)))
         return news
-
-
-def _spell(parts: Iterable[pb.Part]) -> str:
-    """Parts as one string that can be compared piecewise. No text holds the surrogate that marks a digest."""
-    return "".join(
-        part.text if is_plain_text(part) else "\ud800" + sha256(part.SerializeToString(deterministic=True)).hexdigest()
-        for part in parts
-    )
-
-
-def _cut(parts: Iterable[pb.Part], start: int, end: int) -> Iterator[pb.Part]:
-    position = 0
-    for part in parts:
-        length = len(_spell([part]))
-        if start < position + length and position < end:
-            yield pb.Part(text=part.text[max(start - position, 0) : end - position]) if is_plain_text(part) else part
-        position += length
 
 
 def _joined(earlier: list[pb.Part], later: list[pb.Part]) -> list[pb.Part]:

@@ -11,6 +11,8 @@ from a2a_grpc.errors import VersionNotSupported
 SERVICE_NAME = "lf.a2a.v1.A2AService"
 CURRENT, LEGACY = "1.0", "0.3"
 VERSIONS: tuple[str, ...] = (CURRENT, LEGACY)
+# On a card: a send that repeats an Idempotency-Key header joins the first one's task, even after a restart.
+IDEMPOTENCY_EXTENSION = "urn:a2a-grpc:extension:idempotency-key:1"
 
 
 @dataclass(frozen=True, slots=True)

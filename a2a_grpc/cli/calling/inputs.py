@@ -1,0 +1,61 @@
+"""Reads a message's content from arguments, files and standard input."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from a2a_grpc.errors import A2AError, ConfigurationError
+
+
+def read_content(words: list[str], files: list[str], data: list[str]) -> list[object]:
+    from a2a_grpc.agent.content import File
+
+    content: list[object] = []
+    if words == ["-"] or not (words or files or data or sys.stdin.isatty()):
+        if text := standard_input().read().removesuffix("\n"):
+            content.append(text)
+    elif words:
+        content.append(" ".join(words))
+    for each in files:
+        try:
+            content.append(File(url=each) if "://" in each else File.read(each))
+        except OSError as error:
+            raise _unreadable(each, error) from None
+    content += [read_json_file(each[1:]) if each.startswith("@") else read_json(each, "--data") for each in data]
+    if not content:
+        raise ConfigurationError("there is nothing to send; give text, --file or --data, or pipe text in")
+    return content
+
+
+def standard_input() -> Any:
+    stdin: Any = sys.stdin
+    stdin.reconfigure(encoding="utf-8-sig", errors="strict", newline=None)
+    return stdin
+
+
+def read_json_file(path: str) -> Any:
+    try:
+        document = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
+    except OSError as error:
+        raise _unreadable(path, error) from None
+    return read_json(document, path)
+
+
+def read_json(document: str | bytes, source: str) -> Any:
+    from a2a_grpc.wire.protojson import loads
+
+    try:
+        return loads(os.fsencode(document))
+    except A2AError as error:
+        raise ConfigurationError(f"{source}: {error}") from None
+
+
+def read_headers(lines: list[str]) -> dict[str, str]:
+    if not all(":" in line for line in lines):
+        raise ConfigurationError("a header is written as NAME:VALUE")
+    return {name.strip(): value for name, _, value in (line.partition(":") for line in lines)}
+
+
+def _unreadable(path: str, error: OSError) -> ConfigurationError:
+    return ConfigurationError(f"cannot read {path}: {error.strerror}")

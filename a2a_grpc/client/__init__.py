@@ -1,0 +1,1 @@
+"""Calls agents, over any binding and version."""

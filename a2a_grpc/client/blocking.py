@@ -1,0 +1,155 @@
+"""The client for code that is not async. Each method runs the async one on a loop in a background thread."""
+
+import asyncio
+import os
+import threading
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
+from contextlib import suppress
+from functools import cache, wraps
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
+
+from a2a_grpc import types as pb
+from a2a_grpc.client.client import Client, ConnectOptions, connect
+from a2a_grpc.client.discovery import Target
+from a2a_grpc.client.runs import Result, Run, Stream
+from a2a_grpc.errors import TaskFailed
+
+P = ParamSpec("P")
+T = TypeVar("T")
+U = TypeVar("U")
+
+
+@cache
+def _loop() -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="a2a-client", daemon=True).start()
+    return loop
+
+
+os.register_at_fork(after_in_child=_loop.cache_clear)  # the thread does not come along
+
+
+def wait_for(work: Awaitable[T]) -> T:
+    async def main() -> T:
+        return await work
+
+    future = asyncio.run_coroutine_threadsafe(main(), _loop())
+    try:
+        return future.result()
+    except TaskFailed as error:
+        error.run = BlockingRun(error.run)
+        raise
+    finally:
+        future.cancel()  # on Ctrl-C
+
+
+def _iterate(items: AsyncGenerator[T, None]) -> Iterator[T]:
+    try:
+        while (item := wait_for(anext(items, None))) is not None:
+            yield item
+    finally:
+        asyncio.run_coroutine_threadsafe(_close(items), _loop())
+
+
+async def _close(items: AsyncGenerator[Any, None]) -> None:
+    with suppress(RuntimeError):  # an interrupted read is still being canceled, which closes it too
+        await items.aclose()
+
+
+def _twin(method: Callable[Concatenate[Any, P], T], convert: Callable[[T], U]) -> Callable[Concatenate[Any, P], U]:
+    @wraps(method)
+    def twin(self: Any, /, *arguments: P.args, **options: P.kwargs) -> U:
+        return convert(method(self._inner, *arguments, **options))
+
+    return twin
+
+
+def _run(work: Awaitable[Run]) -> "BlockingRun":
+    return BlockingRun(wait_for(work))
+
+
+def _stream(stream: Stream) -> "BlockingStream":
+    return BlockingStream(stream)
+
+
+class BlockingRun(Result):
+    def __init__(self, inner: Run) -> None:
+        self._inner = inner
+
+    @property
+    def task(self) -> pb.Task:
+        return self._inner.task
+
+    @property
+    def message(self) -> pb.Message | None:
+        return self._inner.message
+
+    @property
+    def task_id(self) -> str:
+        return self._inner.task_id
+
+    @property
+    def status(self) -> pb.TaskStatus:
+        return self._inner.status
+
+    reply = _twin(Run.reply, _run)
+    stream_reply = _twin(Run.stream_reply, _stream)
+    follow = _twin(Run.follow, _stream)
+    wait = _twin(Run.wait, _run)
+    cancel = _twin(Run.cancel, _run)
+
+
+class BlockingStream(BlockingRun):
+    _inner: Stream
+
+    events = _twin(Stream.events, _iterate)
+    result = _twin(Stream.result, _run)
+    close = _twin(Stream.close, wait_for)
+
+    def __iter__(self) -> Iterator[str]:
+        return _iterate(self._inner.__aiter__())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class BlockingClient:
+    """Threads may share one."""
+
+    def __init__(self, inner: Client) -> None:
+        self._inner = inner
+
+    @property
+    def card(self) -> pb.AgentCard | None:
+        return self._inner.card
+
+    @property
+    def interface(self) -> pb.AgentInterface:
+        return self._inner.interface
+
+    send = _twin(Client.send, _run)
+    stream = _twin(Client.stream, _stream)
+    watch = _twin(Client.watch, _stream)
+    get = _twin(Client.get, _run)
+    cancel = _twin(Client.cancel, _run)
+    tasks = _twin(Client.tasks, lambda runs: map(BlockingRun, _iterate(runs)))
+    add_webhook = _twin(Client.add_webhook, wait_for)
+    get_webhook = _twin(Client.get_webhook, wait_for)
+    webhooks = _twin(Client.webhooks, wait_for)
+    remove_webhook = _twin(Client.remove_webhook, wait_for)
+    extended_card = _twin(Client.extended_card, wait_for)
+    close = _twin(Client.close, wait_for)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def connect_sync(target: Target, **options: Unpack[ConnectOptions]) -> BlockingClient:
+    """`connect`, without `await`. Use it with `with`, or close it."""
+    return BlockingClient(wait_for(connect(target, **options)))

@@ -1,0 +1,205 @@
+"""The client, and the function that opens one."""
+
+import inspect
+from collections.abc import AsyncGenerator, Callable, Generator, Mapping, Sequence
+from datetime import datetime
+from typing import Any, Self, Unpack
+
+from a2a_grpc import types as pb
+from a2a_grpc.client import runs
+from a2a_grpc.client.credentials import Credentials, checked
+from a2a_grpc.client.discovery import Target, choose_interfaces, find_card
+from a2a_grpc.client.following import checked_task
+from a2a_grpc.client.limits import CLIENT_RETRIES, MAX_REPLY_BYTES
+from a2a_grpc.client.link import Effort, Link, Settings
+from a2a_grpc.client.network import FilePath, Network
+from a2a_grpc.client.options import CallOptions, SendOptions, as_list, check_names, webhook_config
+from a2a_grpc.client.runs import Run, Stream
+from a2a_grpc.errors import ConfigurationError, RemoteError, UntrustedCard
+from a2a_grpc.ids import new_id
+from a2a_grpc.wire.operations import OPERATIONS
+
+
+class ConnectOptions(CallOptions, total=False):
+    binding: str | None  # grpc, jsonrpc or rest
+    version: str | None  # 1.0 or 0.3
+    tenant: str
+    extensions: Sequence[str]
+    verify: Any  # the keys that must have signed the card, as `verify_card` takes them
+    check_card: Callable[[pb.AgentCard], Any] | None  # refuses a card by raising or by returning False
+    retries: int
+    wait_for_ready: bool
+    ca: FilePath | None
+    cert: FilePath | None
+    key: FilePath | None
+    allow_cleartext: bool
+    max_reply_bytes: int
+
+
+def connect(target: Target, **options: Unpack[ConnectOptions]) -> "Client":
+    """A client for an origin, a card's URL, a card, or grpc://HOST:PORT. Use it with `async with`, or await it."""
+    return Client(target, options)
+
+
+class Client:
+    card: pb.AgentCard | None = None  # there is none for a grpc:// target
+
+    def __init__(self, target: Target, options: ConnectOptions) -> None:
+        check_names(options, ConnectOptions.__optional_keys__)
+        self._target, self._options = target, options
+        self._opened: Link | None = None
+        headers = checked(options.get("headers", {}))
+        if extensions := options.get("extensions"):
+            headers |= checked({"a2a-extensions": ",".join(as_list(extensions))})
+        credentials: Credentials | None = options.get("credentials")
+        network = Network(
+            options.get("ca"),
+            options.get("cert"),
+            options.get("key"),
+            options.get("allow_cleartext", False),
+            options.get("max_reply_bytes", MAX_REPLY_BYTES),
+        )
+        self._settings = Settings(
+            network,
+            credentials,
+            headers,
+            options.get("tenant", ""),
+            options.get("timeout"),
+            options.get("retries", CLIENT_RETRIES),
+            options.get("wait_for_ready", False),
+        )
+
+    async def open(self) -> Self:
+        if self._opened is None:
+            options, effort = self._options, Effort(self._settings, {})
+            self.card, source = await find_card(self._target, effort, options.get("verify"))
+            if check := options.get("check_card"):
+                await _consult(check, self.card)
+            interfaces = choose_interfaces(self.card, source, options.get("binding"), options.get("version"), effort)
+            self._opened = self._opened or Link(self.card, interfaces, self._settings)
+        return self
+
+    async def close(self) -> None:
+        if self._opened:
+            await self._opened.close()
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        return self.open().__await__()
+
+    async def __aenter__(self) -> Self:
+        return await self.open()
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    @property
+    def link(self) -> Link:
+        if self._opened is None:
+            raise RuntimeError("the client is not open; use `async with connect(...)` or `await connect(...)`")
+        return self._opened
+
+    @property
+    def interface(self) -> pb.AgentInterface:
+        """The binding, version and URL in use."""
+        return self.link.interface
+
+    async def send(self, *content: object, wait: bool = True, **options: Unpack[SendOptions]) -> Run:
+        """Sends text, files and JSON data, and waits until the task ends or needs something."""
+        return await runs.send(self.link, content, options, wait=wait)
+
+    def stream(self, *content: object, **options: Unpack[SendOptions]) -> Stream:
+        return Stream(self.link, options, content=content)
+
+    def watch(self, task_id: str, *, to_end: bool = False, **options: Unpack[CallOptions]) -> Stream:
+        """Streams a task from its start, until it ends or, without `to_end`, waits for its caller."""
+        return Stream(self.link, options, task_id=task_id, to_end=to_end)
+
+    async def get(self, task_id: str, *, history_length: int | None = None, **options: Unpack[CallOptions]) -> Run:
+        """The task as it stands. Unlike a send, it does not raise for one that failed."""
+        task = await self._call("GetTask", pb.GetTaskRequest(id=task_id, history_length=history_length), options)
+        return Run(self.link, options, checked_task(task))
+
+    async def cancel(self, task_id: str, **options: Unpack[CallOptions]) -> Run:
+        return await runs.cancel(self.link, task_id, options)
+
+    async def tasks(
+        self,
+        *,
+        context_id: str = "",
+        state: str = "",
+        since: datetime | None = None,
+        artifacts: bool = False,
+        history_length: int | None = None,
+        page_size: int | None = None,
+        **options: Unpack[CallOptions],
+    ) -> AsyncGenerator[Run, None]:
+        """The latest first. Pages are fetched as they are needed."""
+        request = pb.ListTasksRequest(
+            context_id=context_id,
+            status=state_named(state) if state else None,
+            status_timestamp_after=since and since.astimezone(),
+            include_artifacts=artifacts or None,
+            history_length=history_length,
+            page_size=page_size,
+        )
+        async for page in self._pages("ListTasks", request, options):
+            for task in page.tasks:
+                yield Run(self.link, options, checked_task(task))
+
+    async def add_webhook(
+        self, task_id: str, webhook: str | pb.TaskPushNotificationConfig, **options: Unpack[CallOptions]
+    ) -> pb.TaskPushNotificationConfig:
+        config = webhook_config(webhook)
+        config.task_id, config.id = task_id, config.id or new_id()  # with an id, a retry adds no second one
+        return await self._call("CreateTaskPushNotificationConfig", config, options)  # type: ignore[no-any-return]
+
+    async def get_webhook(
+        self, task_id: str, webhook_id: str, **options: Unpack[CallOptions]
+    ) -> pb.TaskPushNotificationConfig:
+        request = pb.GetTaskPushNotificationConfigRequest(task_id=task_id, id=webhook_id)
+        return await self._call("GetTaskPushNotificationConfig", request, options)  # type: ignore[no-any-return]
+
+    async def webhooks(self, task_id: str, **options: Unpack[CallOptions]) -> list[pb.TaskPushNotificationConfig]:
+        request = pb.ListTaskPushNotificationConfigsRequest(task_id=task_id)
+        pages = self._pages("ListTaskPushNotificationConfigs", request, options)
+        return [config async for page in pages for config in page.configs]
+
+    async def remove_webhook(self, task_id: str, webhook_id: str, **options: Unpack[CallOptions]) -> None:
+        request = pb.DeleteTaskPushNotificationConfigRequest(task_id=task_id, id=webhook_id)
+        await self._call("DeleteTaskPushNotificationConfig", request, options)
+
+    async def extended_card(self, **options: Unpack[CallOptions]) -> pb.AgentCard:
+        """The card for this caller. The client does not act on it."""
+        return await self._call("GetExtendedAgentCard", pb.GetExtendedAgentCardRequest(), options)  # type: ignore[no-any-return]
+
+    async def _call(self, name: str, request: Any, options: Mapping[str, Any]) -> Any:
+        check_names(options)
+        return await self.link.call(OPERATIONS[name], request, Effort(self._settings, options))
+
+    async def _pages(self, name: str, request: Any, options: CallOptions) -> AsyncGenerator[Any, None]:
+        seen = set()
+        while True:
+            yield (page := await self._call(name, request, options))
+            if not page.next_page_token:
+                return
+            if page.next_page_token in seen:
+                raise RemoteError("the agent's pages go round in a circle", "INVALID_AGENT_RESPONSE")
+            seen.add(page.next_page_token)
+            request.page_token = page.next_page_token
+
+
+def state_named(name: str) -> str:
+    full = "TASK_STATE_" + name.upper().replace("-", "_").removeprefix("TASK_STATE_")
+    known = pb.TaskState.keys()[1:]
+    if full not in known:
+        names = ", ".join(each.removeprefix("TASK_STATE_").lower() for each in known)
+        raise ConfigurationError(f"{name!r} is not a task state; there are {names}")
+    return full
+
+
+async def _consult(check: Callable[[pb.AgentCard], Any], card: pb.AgentCard | None) -> None:
+    if card is None:
+        raise ConfigurationError("a grpc:// target has no card to check; give the agent's HTTP address or its card")
+    verdict = check(card)
+    if (await verdict if inspect.isawaitable(verdict) else verdict) is False:
+        raise UntrustedCard("the card was refused by check_card")

@@ -1,0 +1,170 @@
+"""Finds an agent's card, and chooses among its interfaces."""
+
+import re
+from collections.abc import Mapping
+from time import monotonic
+from typing import Any, NamedTuple, TypeAlias
+from urllib.parse import urlsplit
+
+from a2a_grpc import types as pb
+from a2a_grpc.client.limits import FETCH_SECONDS, MAX_CARD_BYTES, REMEMBERED_CARDS
+from a2a_grpc.client.link import Effort, is_secret
+from a2a_grpc.client.network import Place
+from a2a_grpc.errors import A2AError, ConfigurationError, RemoteError, UntrustedCard
+from a2a_grpc.wire.cards import read_card, write_card
+from a2a_grpc.wire.dialects import DIALECTS, GRPC, JSONRPC, REST
+from a2a_grpc.wire.failures import read_json_error
+from a2a_grpc.wire.operations import CURRENT, VERSIONS
+
+# A URL, or a card as a message or as its JSON document.
+Target: TypeAlias = str | pb.AgentCard | Mapping[str, Any]
+
+_BINDINGS = {"grpc": GRPC, "jsonrpc": JSONRPC, "json-rpc": JSONRPC, "rest": REST, "http+json": REST}
+
+
+class _Cached(NamedTuple):
+    document: Any
+    fresh_until: float
+    validators: dict[str, str]  # the headers that ask whether it has changed
+
+
+_cache: dict[object, _Cached] = {}
+
+
+async def find_card(target: Target, effort: Effort, trusted: Any) -> tuple[pb.AgentCard | None, str]:
+    """The card, and the URL that the target is, if it is one. A gRPC address has no card."""
+    source = target if isinstance(target, str) else ""
+    if isinstance(target, str):
+        Place.parse(target)
+        if urlsplit(target).scheme.startswith("grpc"):
+            if trusted is not None:
+                raise UntrustedCard("a grpc:// target has no card to verify; give the agent's HTTP address or its card")
+            return None, source
+        document = await _fetch(target, effort)
+    elif isinstance(target, pb.AgentCard):
+        if trusted is None:
+            return target, source
+        document = write_card(target)
+    elif isinstance(target, Mapping):
+        document = dict(target)
+    else:
+        raise ConfigurationError(f"the target must be a URL or a card, not a {type(target).__name__}")
+    if trusted is not None:
+        from a2a_grpc.cards.signing import verify_card
+
+        document = await verify_card(document, trusted)
+    try:
+        return read_card(document), source
+    except A2AError as error:
+        raise RemoteError(f"the agent's card is not valid: {error}", "INVALID_AGENT_RESPONSE", sent=False) from None
+
+
+async def _fetch(url: str, effort: Effort) -> Any:
+    parts = urlsplit(url)._replace(fragment="")
+    path = parts.path.rstrip("/")
+    places = [] if path.endswith(".json") else [parts._replace(path=f"{path}/.well-known/agent-card.json").geturl()]
+    places += [parts.geturl()] if path else []
+    for place in places:
+        while True:
+            try:
+                if (document := await _download(place, effort)) is not None:
+                    return document
+                break
+            except RemoteError as error:
+                await effort.back_off(error, repeatable=True, known=False)
+    raise RemoteError(f"there is no agent card at {places[0].partition('?')[0]}", "NOT_FOUND", sent=False)
+
+
+async def _download(url: str, effort: Effort) -> Any:
+    """None if there is no card there. Credentials are sent only if they are asked for."""
+    from a2a_grpc.client.web import Web
+
+    settings = effort.settings
+    headers = {name: value for name, value in settings.headers.items() if not is_secret(name)}
+    key = (url, settings.network, *headers.items())
+    cached = _cache.get(key)
+    if cached and monotonic() < cached.fresh_until:
+        return cached.document
+    headers |= {"accept": "application/json", "a2a-version": CURRENT}
+    seconds = min(effort.remaining() or FETCH_SECONDS, FETCH_SECONDS)
+    try:
+        async with Web(settings.network) as web:
+            response = await web.request("GET", url, headers | (cached.validators if cached else {}), None, seconds)
+            if private := response.status in (401, 403) and effort.secret:
+                response.close()
+                headers |= await effort.signed_headers(Place.parse(url))
+                response = await web.request("GET", url, headers, None, seconds)
+            document = await web.json(response, MAX_CARD_BYTES)
+    except TimeoutError:
+        effort.remaining()
+        raise RemoteError(f"{Place.parse(url)} did not send its card in time", "UNAVAILABLE", sent=False) from None
+    _cache.pop(key, None)
+    if response.status == 304 and cached:
+        document = cached.document
+    elif response.status in (404, 405) or (response.status == 200 and not isinstance(document, dict)):
+        return None
+    elif response.status != 200:
+        raise read_json_error(document, response.status, response.headers)
+    if not private:
+        _remember(key, document, response.headers, cached.validators if cached and response.status == 304 else {})
+    return document
+
+
+def _remember(key: object, document: Any, headers: Mapping[str, str], validators: dict[str, str]) -> None:
+    control = headers.get("cache-control", "").lower()
+    if "no-store" in control:
+        return
+    life = re.search(r"\bmax-age=\"?([0-9]{1,9})", control) if "no-cache" not in control else None
+    age = re.fullmatch("[0-9]{1,9}", headers.get("age", ""))
+    names = {"etag": "if-none-match", "last-modified": "if-modified-since"}
+    validators = validators | {asks: headers[given] for given, asks in names.items() if given in headers}
+    seconds = (int(life[1]) if life else 0) - (int(age[0]) if age else 0)
+    _cache[key] = _Cached(document, monotonic() + seconds, validators)
+    if len(_cache) > REMEMBERED_CARDS:
+        _cache.pop(next(iter(_cache)), None)
+
+
+def choose_interfaces(
+    card: pb.AgentCard | None, source: str, binding: str | None, version: str | None, effort: Effort
+) -> list[pb.AgentInterface]:
+    """The best usable one of each binding, best first. Their URLs all have a scheme."""
+    if binding and binding.lower() not in _BINDINGS:
+        raise ConfigurationError(f"there is no binding {binding!r}; there are grpc, jsonrpc and rest")
+    if version and version not in VERSIONS:
+        raise ConfigurationError(f"there is no protocol version {version!r}; there are {' and '.join(VERSIONS)}")
+    bare = pb.AgentInterface(url=source, protocol_binding=GRPC, protocol_version=version or CURRENT)
+    offered = card.supported_interfaces[:] if card else [bare]
+    secure = any(url.lower().startswith("https:") for url in (source, *(each.url for each in offered)))
+    wanted = [key for key in DIALECTS if key[0] == _BINDINGS.get((binding or "").lower(), key[0])]
+    wanted = [key for key in wanted if key[1] == (version or key[1])]
+    usable = [each for each in (_normal(given, secure) for given in offered) if each and _dialect(each) in wanted]
+    if effort.secret:  # if none is private, the first call says so
+        usable = [each for each in usable if effort.settings.network.is_private(Place.parse(each.url))] or usable
+    best: dict[str, pb.AgentInterface] = {}
+    for each in sorted(usable, key=lambda each: wanted.index(_dialect(each))):
+        best.setdefault(each.protocol_binding, each)
+    if not best:
+        listed = ", ".join(f"{each.protocol_binding} {each.protocol_version} at {each.url}" for each in offered)
+        asked = " ".join(filter(None, (binding, version))) or "usable"
+        complaint = f"the agent has no {asked} interface; it offers {listed[:1000] or 'none'}"
+        raise RemoteError(complaint, "UNSUPPORTED_OPERATION", sent=False)
+    return list(best.values())
+
+
+def _dialect(interface: pb.AgentInterface) -> tuple[str, str]:
+    return interface.protocol_binding, interface.protocol_version
+
+
+def _normal(given: pb.AgentInterface, secure: bool) -> pb.AgentInterface | None:
+    """A bare HOST:PORT does not say whether it has TLS. It is taken to, if the agent uses https anywhere."""
+    url, binding = given.url.removeprefix("dns:///"), given.protocol_binding.upper()
+    if binding == GRPC and "://" not in url:
+        url = f"{'grpcs' if secure or url.endswith(':443') or ':' not in url else 'grpc'}://{url}"
+    try:
+        Place.parse(url)
+    except ConfigurationError:
+        return None
+    if binding != GRPC and not url.lower().startswith("http"):
+        return None
+    version = ".".join(given.protocol_version.split(".")[:2]) or CURRENT
+    return pb.AgentInterface(url=url, protocol_binding=binding, protocol_version=version, tenant=given.tenant)

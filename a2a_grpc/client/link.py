@@ -1,0 +1,163 @@
+"""One agent's transports, with credentials, deadlines and retries."""
+
+import asyncio
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from random import uniform
+from time import monotonic
+from typing import Any
+
+from a2a_grpc import types as pb
+from a2a_grpc.client.credentials import ClientCredentials, Credentials, Headers, checked, headers_for
+from a2a_grpc.client.limits import (
+    FIRST_CONTACT_RETRIES,
+    FIRST_RETRY_SECONDS,
+    LONGEST_RETRY_AFTER,
+    LONGEST_RETRY_SECONDS,
+)
+from a2a_grpc.client.network import Network, Place
+from a2a_grpc.client.transports import Transport, open_transport
+from a2a_grpc.errors import RemoteError
+from a2a_grpc.propagation import trace_headers
+from a2a_grpc.wire.operations import IDEMPOTENCY_EXTENSION, Operation
+
+# Headers with such names are treated as credentials.
+is_secret = re.compile("auth|cookie|key|pass|secret|token").search
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    network: Network
+    credentials: "Credentials | None"
+    headers: Headers
+    tenant: str
+    timeout: float | None
+    retries: int
+    wait_for_ready: bool
+
+
+class Effort:
+    """What one call by the user may spend, across all the requests that it takes."""
+
+    __slots__ = ("credentials", "deadline", "failures", "headers", "renewed", "secret", "sent", "settings")
+
+    def __init__(self, settings: Settings, options: Mapping[str, Any]) -> None:
+        self.settings = settings
+        self.credentials: Credentials | None = options.get("credentials")
+        if self.credentials is None:
+            self.credentials = settings.credentials
+        extra = options.get("headers")
+        self.headers = settings.headers | checked(extra) if extra else settings.headers.copy()
+        self.secret = bool(self.credentials or (self.headers and any(map(is_secret, self.headers))))
+        self.headers |= trace_headers()
+        timeout = options.get("timeout", settings.timeout)
+        self.deadline: float | None = None if timeout is None else monotonic() + timeout
+        self.failures = 0  # in a row
+        self.renewed = False
+        self.sent = False
+
+    def remaining(self) -> float | None:
+        if self.deadline is None:
+            return None
+        if (left := self.deadline - monotonic()) <= 0:
+            raise TimeoutError
+        return left
+
+    async def signed_headers(self, place: Place) -> Headers:
+        self.settings.network.check_private(place)
+        if not self.credentials:
+            return self.headers
+        async with asyncio.timeout(self.remaining()):
+            return self.headers | await headers_for(self.credentials, self.settings.network)
+
+    async def pause(self, step: int, at_least: float = 0.0) -> None:
+        delay = min(FIRST_RETRY_SECONDS * 2 ** min(step, 16), LONGEST_RETRY_SECONDS) * uniform(0.5, 1) + at_least
+        await asyncio.sleep(min(delay, self.remaining() or delay))
+        self.remaining()
+
+    async def back_off(self, error: RemoteError, *, repeatable: bool, known: bool = True) -> None:
+        """Waits for the next try, or raises. An agent that is not `known` to exist gets few: it may be a typo."""
+        retries = self.settings.retries
+        if not (known or self.settings.wait_for_ready):
+            retries = min(retries, FIRST_CONTACT_RETRIES)
+        taken = error.sent and error.reason != "RESOURCE_EXHAUSTED"  # the agent may have started on it
+        self.sent = self.sent or taken
+        wait = error.retry_after or 0.0
+        if not error.transient or (taken and not repeatable) or self.failures >= retries or wait > LONGEST_RETRY_AFTER:
+            error.sent = error.sent or self.sent
+            raise error
+        self.failures += 1
+        await self.pause(self.failures - 1, wait)
+
+
+class Link:
+    def __init__(self, card: pb.AgentCard | None, interfaces: Sequence[pb.AgentInterface], settings: Settings) -> None:
+        self.settings = settings
+        self.has_card = card is not None
+        self.streams = card is None or card.capabilities.streaming
+        self.deduplicates = card is not None and any(
+            extension.uri == IDEMPOTENCY_EXTENSION for extension in card.capabilities.extensions
+        )
+        self.closed = False
+        self._interfaces = interfaces
+        self._opened: dict[int, Transport] = {}
+        self._answered = False
+        self._use(0)
+
+    def _use(self, position: int) -> None:
+        self._position, self.interface = position, self._interfaces[position]
+        self._tenant = self.settings.tenant or self.interface.tenant
+        if position not in self._opened:
+            self._opened[position] = open_transport(self.interface, self.settings.network)
+        self._transport = self._opened[position]
+
+    async def call(self, operation: Operation, request: Any, effort: Effort, *, repeatable: bool = True) -> Any:
+        """The response. For a stream, its first event and an iterator of the rest, which the caller must close."""
+        while True:
+            if self.closed:
+                raise RuntimeError("the client is closed")
+            transport, position, headers = self._transport, self._position, effort.headers
+            if self._tenant:
+                request.tenant = self._tenant
+            try:
+                if effort.secret:
+                    headers = await effort.signed_headers(transport.place)
+                if operation.response is pb.StreamResponse:
+                    events = transport.stream(operation, request, headers, effort.remaining())
+                    if (first := await anext(events, None)) is None:
+                        raise RemoteError("the stream ended before its first event", "UNAVAILABLE")
+                    result: Any = first, events
+                else:
+                    result = await transport.call(operation, request, headers, effort.remaining())
+            except RemoteError as error:
+                if not (_renews(error, effort, headers) or self._moves_on(error, position)):
+                    self._answered = self._answered or error.sent
+                    await effort.back_off(error, repeatable=repeatable, known=self._answered)
+            else:
+                self._answered, effort.renewed = True, False
+                return result
+
+    def _moves_on(self, error: RemoteError, position: int) -> bool:
+        """Until one has answered, an interface that cannot be reached gives way to the card's next."""
+        if self._answered or error.sent or not error.transient:
+            return False
+        following = (position + 1) % len(self._interfaces)
+        if position == self._position:
+            self._use(following)
+        return following != 0
+
+    async def close(self) -> None:
+        self.closed = True
+        for transport in self._opened.values():
+            await transport.close()
+
+
+def _renews(error: RemoteError, effort: Effort, headers: Headers) -> bool:
+    """A token may be revoked before it expires, so a refused one is replaced, once."""
+    credentials = effort.credentials
+    if error.reason == "UNAUTHENTICATED" and error.sent and isinstance(credentials, ClientCredentials):
+        credentials.refused(headers)
+        first, effort.renewed = not effort.renewed, True
+        return first
+    return False

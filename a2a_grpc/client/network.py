@@ -1,0 +1,97 @@
+"""Where a client connects, and the rules for its connections."""
+
+import os
+import ssl
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple, Self, TypeAlias
+from urllib.parse import urlsplit
+
+from a2a_grpc.auth.network import is_loopback
+from a2a_grpc.client.limits import MAX_REPLY_BYTES
+from a2a_grpc.errors import ConfigurationError
+
+FilePath: TypeAlias = str | os.PathLike[str]
+
+_PORTS = {"http": 80, "https": 443, "grpc": 80, "grpcs": 443}
+
+
+class Place(NamedTuple):
+    """An origin."""
+
+    secure: bool
+    host: str
+    port: int
+
+    @classmethod
+    def parse(cls, url: str) -> Self:
+        try:
+            parts = urlsplit(url)
+            if parts.username is not None:
+                raise ConfigurationError("a URL cannot hold a user name or password; give them as credentials")
+            if parts.hostname and parts.scheme in _PORTS and url.isprintable() and " " not in url:
+                parts.hostname.encode("idna")
+                port = _PORTS[parts.scheme] if parts.port is None else parts.port
+                return cls(parts.scheme.endswith("s"), parts.hostname, port)
+        except ValueError:
+            pass
+        shown = url.rpartition("@")[2][:200]
+        raise ConfigurationError(f"{shown!r} is not a URL such as http://127.0.0.1:8080 or grpc://127.0.0.1:50051")
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+@dataclass(frozen=True, slots=True)
+class Network:
+    ca: FilePath | None = None  # PEM files: the authorities to trust in place of the system's,
+    cert: FilePath | None = None  # and the client's own certificate and key
+    key: FilePath | None = None
+    allow_cleartext: bool = False
+    max_reply_bytes: int = MAX_REPLY_BYTES
+
+    def __post_init__(self) -> None:
+        if self.key and not self.cert:
+            raise ConfigurationError("a client key needs its certificate too")
+        if self.ca or self.cert:
+            self.ssl_context()  # a bad file is named now, which grpc would not do later
+
+    def is_private(self, place: Place) -> bool:
+        return place.secure or self.allow_cleartext or is_loopback(place.host)
+
+    def check_private(self, place: Place) -> None:
+        if not self.is_private(place):
+            raise ConfigurationError(
+                f"credentials would go to {place} in clear text; use TLS, or allow that with allow_cleartext"
+            )
+
+    def pems(self) -> tuple[bytes | None, bytes | None, bytes | None]:
+        """The authorities, the key and the certificate."""
+        return _read(self.ca), _read(self.key or self.cert), _read(self.cert)
+
+    def ssl_context(self) -> ssl.SSLContext:
+        return _context(self, self.pems())
+
+
+def _read(path: FilePath | None) -> bytes | None:
+    try:
+        return Path(path).read_bytes() if path else None
+    except OSError as error:
+        raise ConfigurationError(f"cannot read {path}: {error.strerror}") from None
+
+
+@lru_cache(maxsize=16)
+def _context(network: Network, _contents: object) -> ssl.SSLContext:
+    """Loading the system's authorities is slow, so it is done again only when a file has changed."""
+    try:
+        context = ssl.create_default_context(cafile=network.ca)
+    except ssl.SSLError:
+        raise ConfigurationError(f"{network.ca} holds no certificate in PEM form") from None
+    if network.cert:
+        try:
+            context.load_cert_chain(network.cert, network.key, password="")
+        except ssl.SSLError:
+            files = f"{network.cert} and {network.key}" if network.key else network.cert
+            raise ConfigurationError(f"{files} must hold a certificate and its unencrypted key, in PEM form") from None
+    return context

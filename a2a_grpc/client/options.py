@@ -1,0 +1,83 @@
+"""The keyword arguments that calls take, and the request that a send makes of them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypedDict
+
+from a2a_grpc import types as pb
+from a2a_grpc.agent.content import to_message, to_metadata
+from a2a_grpc.client.credentials import Credentials, checked
+from a2a_grpc.client.link import Effort
+from a2a_grpc.ids import new_id
+
+
+class CallOptions(TypedDict, total=False):
+    credentials: "Credentials | None"  # in place of the client's
+    headers: Mapping[str, str]
+    timeout: float | None  # seconds for the whole call, with its retries or its stream
+
+
+class SendOptions(CallOptions, total=False):
+    task_id: str
+    context_id: str
+    metadata: Mapping[str, Any] | None
+    accept: Sequence[str]  # media types
+    references: Sequence[str]  # ids of other tasks
+    webhook: "str | pb.TaskPushNotificationConfig | None"
+    history_length: int | None
+    idempotency_key: str
+
+
+def check_names(options: Mapping[str, Any], known: frozenset[str] = CallOptions.__optional_keys__) -> None:
+    """A misspelt `credentials` must not go unnoticed."""
+    if not options.keys() <= known:
+        raise TypeError(f"there is no option {min(options.keys() - known)!r}; there are {', '.join(sorted(known))}")
+
+
+def call_options(options: CallOptions) -> CallOptions:
+    """Those of a send's options that later calls about its task should have too."""
+    return {name: value for name, value in options.items() if name in CallOptions.__optional_keys__}  # type: ignore[return-value]
+
+
+def send_request(content: tuple[object, ...], options: SendOptions, effort: Effort) -> pb.SendMessageRequest:
+    """Also gives the effort its Idempotency-Key."""
+    request = pb.SendMessageRequest()
+    message = request.message
+    key = options.get("idempotency_key") or new_id()
+    if len(content) == 1 and type(content[0]) is str and content[0].isascii():  # nothing in it can be wrong
+        message.message_id, message.role = key, pb.ROLE_USER
+        message.parts.add().text = content[0]
+    else:
+        given = content[0] if len(content) == 1 and isinstance(content[0], pb.Message) else pb.Message()
+        message.CopyFrom(to_message(content, given.task_id, given.context_id, role=pb.ROLE_USER))
+        message.message_id = given.message_id or key  # a repeat under the same key must be the same message
+    effort.headers["idempotency-key"] = key
+    if options:
+        check_names(options, SendOptions.__optional_keys__)
+        effort.headers |= checked({"idempotency-key": key})
+        _configure(request, options)
+    return request
+
+
+def _configure(request: pb.SendMessageRequest, options: SendOptions) -> None:
+    message, configuration = request.message, request.configuration
+    message.task_id = options.get("task_id") or message.task_id
+    message.context_id = options.get("context_id") or message.context_id
+    message.reference_task_ids.extend(as_list(options.get("references", ())))
+    if metadata := to_metadata(options.get("metadata")):
+        message.metadata.MergeFrom(metadata)
+    if accept := options.get("accept"):
+        configuration.accepted_output_modes.extend(as_list(accept))
+    if webhook := options.get("webhook"):
+        configuration.task_push_notification_config.CopyFrom(webhook_config(webhook))
+    if (history_length := options.get("history_length")) is not None:
+        configuration.history_length = history_length
+
+
+def webhook_config(webhook: "str | pb.TaskPushNotificationConfig") -> pb.TaskPushNotificationConfig:
+    if isinstance(webhook, str):
+        return pb.TaskPushNotificationConfig(url=webhook)
+    return pb.TaskPushNotificationConfig.FromString(webhook.SerializeToString())
+
+
+def as_list(given: Sequence[str]) -> Sequence[str]:
+    return [given] if isinstance(given, str) else given

@@ -1,0 +1,312 @@
+"""What a call gives back: a task's results, and the ways to go on with it."""
+
+from collections.abc import AsyncGenerator, Iterable
+from contextlib import aclosing
+from typing import Any, Self, Unpack
+
+from a2a_grpc import types as pb
+from a2a_grpc.agent.content import File, data_of, files_of, text_of
+from a2a_grpc.client.assembly import Assembly
+from a2a_grpc.client.following import GET, SEND, Events, Follower, checked_task
+from a2a_grpc.client.link import Effort, Link
+from a2a_grpc.client.options import CallOptions, SendOptions, call_options, check_names, send_request
+from a2a_grpc.errors import RemoteError, TaskCanceled, TaskFailed, TaskRejected
+from a2a_grpc.state import machine
+from a2a_grpc.wire.operations import OPERATIONS
+
+_FAILURES = {machine.FAILED: TaskFailed, machine.REJECTED: TaskRejected, machine.CANCELED: TaskCanceled}
+
+
+class Result:
+    """A task as it was last seen, or a direct reply."""
+
+    __slots__ = ()
+
+    @property
+    def task(self) -> pb.Task:
+        """Empty after a direct reply."""
+        raise NotImplementedError
+
+    @property
+    def message(self) -> pb.Message | None:
+        """The direct reply, if there was one."""
+        raise NotImplementedError
+
+    @property
+    def task_id(self) -> str:
+        return self.task.id
+
+    @property
+    def context_id(self) -> str:
+        return self.message.context_id if self.message else self.task.context_id
+
+    @property
+    def status(self) -> pb.TaskStatus:
+        return self.task.status
+
+    @property
+    def state(self) -> str:
+        """WORKING, INPUT_REQUIRED, COMPLETED and so on. A direct reply counts as COMPLETED."""
+        return "COMPLETED" if self.message else machine.state_name(self.status.state)
+
+    @property
+    def needs_input(self) -> bool:
+        return self.state == "INPUT_REQUIRED"
+
+    @property
+    def needs_auth(self) -> bool:
+        return self.state == "AUTH_REQUIRED"
+
+    @property
+    def question(self) -> str:
+        """What the agent asks, while it needs input or authorization."""
+        return text_of(self.status.message.parts) if self.needs_input or self.needs_auth else ""
+
+    @property
+    def artifacts(self) -> list[pb.Artifact]:
+        return self.task.artifacts[:]
+
+    @property
+    def parts(self) -> list[pb.Part]:
+        """Of the direct reply, or else of the artifacts, or else of a completed task's closing message."""
+        if said := self.closing_message:
+            return said.parts[:]
+        return [part for artifact in self.artifacts for part in artifact.parts[:]]
+
+    @property
+    def closing_message(self) -> pb.Message | None:
+        """The message that is the result, where there is no artifact."""
+        if self.message or self.status.state != machine.COMPLETED or self.task.artifacts:
+            return self.message
+        return self.status.message if self.status.message.parts else None
+
+    @property
+    def text(self) -> str:
+        """Each artifact's chunks joined, and a line break between artifacts."""
+        if self.message is None and (artifacts := self.artifacts):
+            return "\n".join([text for artifact in artifacts if (text := _joined(artifact.parts[:]))])
+        return text_of(self.parts)
+
+    @property
+    def data(self) -> Any:
+        """The first data part, or None."""
+        return next(iter(data_of(self.parts)), None)
+
+    @property
+    def files(self) -> list[File]:
+        return files_of(self.parts)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.task_id or 'without a task'} {self.state}>"
+
+
+class Run(Result):
+    """Its methods use the credentials, headers and timeout of the call that made it."""
+
+    __slots__ = ("_link", "_message", "_options", "_task")
+
+    def __init__(self, link: Link, options: CallOptions, task: pb.Task, message: pb.Message | None = None) -> None:
+        self._link, self._options, self._task, self._message = link, options, task, message
+
+    @property
+    def task(self) -> pb.Task:
+        return self._task
+
+    @property
+    def message(self) -> pb.Message | None:
+        return self._message
+
+    async def reply(self, *content: object, wait: bool = True, **options: Unpack[SendOptions]) -> "Run":
+        """Answers the task's question. If the task has ended, it starts another in the same context."""
+        return await send(self._link, content, self._continued(options), wait=wait)
+
+    def stream_reply(self, *content: object, **options: Unpack[SendOptions]) -> "Stream":
+        options = self._continued(options)
+        known = self.task if self.task_id and options.get("task_id") == self.task_id else None
+        return Stream(self._link, options, content=content, known=known)
+
+    async def wait(self, *, to_end: bool = False, **options: Unpack[CallOptions]) -> "Run":
+        """The task once it has ended or, without `to_end`, waits for its caller."""
+        if self.message or self.status.state in machine.TERMINAL:
+            return self.check()
+        return await self.follow(to_end=to_end, **options).result()
+
+    def follow(self, *, to_end: bool = False, **options: Unpack[CallOptions]) -> "Stream":
+        """Streams what the task has done since this was seen, and what it does next."""
+        return Stream(self._link, call_options(self._options) | options, known=self.task, to_end=to_end)
+
+    async def cancel(self, **options: Unpack[CallOptions]) -> "Run":
+        return await cancel(self._link, self.task_id, call_options(self._options) | options)
+
+    def check(self) -> Self:
+        """Raises if the task failed, was rejected or was canceled."""
+        if failure := _FAILURES.get(self.status.state):
+            words = text_of(self.status.message.parts) or "the agent gave no reason"
+            error = failure(words, self.state, task_id=self.task_id)
+            error.run = self
+            raise error
+        return self
+
+    def _continued(self, options: SendOptions) -> SendOptions:
+        ended = self.message is not None or self.status.state in machine.TERMINAL
+        task_id = "" if ended else self.task_id
+        return {**call_options(self._options), "task_id": task_id, "context_id": self.context_id, **options}
+
+
+class Stream(Run):
+    """A run that fills in as it is read: its text by iterating, or its `events()`. The first read makes the call."""
+
+    __slots__ = ("_assembly", "_content", "_events", "_finished", "_task_id", "_to_end")
+
+    def __init__(
+        self,
+        link: Link,
+        options: CallOptions,
+        *,
+        content: tuple[object, ...] | None = None,
+        task_id: str = "",
+        known: pb.Task | None = None,
+        to_end: bool = False,
+    ) -> None:
+        self._link, self._options, self._content, self._to_end = link, options, content, to_end
+        self._assembly, self._task_id = Assembly(known), known.id if known else task_id
+        self._events: Events | None = None
+        self._finished = False
+
+    @property
+    def task(self) -> pb.Task:
+        return self._task if self._finished else self._assembly.task()
+
+    @property
+    def message(self) -> pb.Message | None:
+        return self._assembly.message
+
+    @property
+    def task_id(self) -> str:
+        return self._assembly.task_id
+
+    @property
+    def status(self) -> pb.TaskStatus:
+        return self._assembly.status
+
+    def events(self) -> Events:
+        """The Task or a direct Message, then each update once. An answer's stream has only the updates."""
+        self._events = self._events or self._follow()
+        return self._events
+
+    async def _follow(self) -> Events:
+        effort, request, task_id = Effort(self._link.settings, self._options), None, self._task_id
+        if self._content is None:
+            check_names(self._options)
+        else:
+            request = send_request(self._content, self._options, effort)  # type: ignore[arg-type]
+            task_id = request.message.task_id
+        follower = Follower(self._link, effort, self._assembly, to_end=self._to_end)
+        async with aclosing(follower.events(request, task_id)) as events:
+            async for event in events:
+                yield event
+        self._task, self._finished = self._assembly.task(), True
+        self.check()
+
+    async def __aiter__(self) -> AsyncGenerator[str, None]:
+        teller = Teller(self.artifacts)
+        async for event in self.events():
+            if text := teller.tell(event):
+                yield text
+        if (said := self.closing_message) and (text := text_of(said.parts)):
+            yield text
+
+    async def result(self) -> Self:
+        """Reads the rest."""
+        async for _ in self.events():
+            pass
+        if not self._finished:
+            raise RemoteError("the stream was closed or failed before its end", "UNAVAILABLE", task_id=self.task_id)
+        return self.check()
+
+    async def close(self) -> None:
+        """Stops reading. The task goes on."""
+        await self.events().aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+
+class Teller:
+    """Turns events into text that can be shown as it comes."""
+
+    def __init__(self, known: Iterable[pb.Artifact] = ()) -> None:
+        self._told = {artifact.artifact_id: [_joined(artifact.parts)] for artifact in known}
+        self._latest: str | None = None  # the artifact that text last came from
+
+    def tell(self, event: pb.StreamResponse) -> str:
+        if event.HasField("task"):
+            return "".join([self._tell(artifact, False) for artifact in event.task.artifacts])
+        update = event.artifact_update
+        return self._tell(update.artifact, update.append)
+
+    def _tell(self, artifact: pb.Artifact, append: bool) -> str:
+        artifact_id, parts = artifact.artifact_id, artifact.parts
+        text = parts[0].text if len(parts) == 1 else _joined(parts[:])
+        if not text:
+            return ""
+        goes_on = self._latest is None or self._latest == artifact_id
+        if append:
+            self._told.setdefault(artifact_id, []).append(text)
+        else:
+            told, self._told[artifact_id] = "".join(self._told.get(artifact_id, ())), [text]
+            if not text.startswith(told):  # text cannot be taken back, so its replacement starts a new line
+                goes_on = self._latest is None
+            elif not (text := text[len(told) :]):
+                return ""
+        self._latest = artifact_id
+        return text if goes_on else f"\n{text}"
+
+
+def _joined(parts: Iterable[pb.Part]) -> str:
+    return "".join([part.text for part in parts])
+
+
+async def send(link: Link, content: tuple[object, ...], options: SendOptions, *, wait: bool) -> Run:
+    effort = Effort(link.settings, options)
+    request = send_request(content, options, effort)
+    if not wait:
+        request.configuration.return_immediately = True
+    try:
+        response = await link.call(SEND, request, effort, repeatable=False)
+    except RemoteError as error:
+        if not (link.deduplicates and effort.sent):
+            raise
+        await effort.back_off(error, repeatable=True)
+        request.configuration.return_immediately = True  # whatever cut the long call would cut another
+        response = await link.call(SEND, request, effort)
+    task = response.task
+    state = task.status.state
+    if state == machine.COMPLETED:
+        return Run(link, options, task)
+    if response.HasField("message"):
+        return Run(link, options, task, response.message)
+    run = Run(link, options, checked_task(task))
+    if wait and state not in machine.AT_REST:
+        assembly = Assembly(task)
+        async for _ in Follower(link, effort, assembly).events(None, task.id):
+            pass
+        run = Run(link, options, assembly.task(), assembly.message)
+    return run.check()
+
+
+async def cancel(link: Link, task_id: str, options: CallOptions) -> Run:
+    check_names(options)
+    effort = Effort(link.settings, options)
+    try:
+        task = await link.call(OPERATIONS["CancelTask"], pb.CancelTaskRequest(id=task_id), effort)
+    except RemoteError as error:
+        if not effort.failures or error.transient:
+            raise
+        task = await link.call(GET, pb.GetTaskRequest(id=task_id), effort)  # a try whose reply was lost may have won
+        if task.status.state != machine.CANCELED:
+            raise
+    return Run(link, options, checked_task(task))

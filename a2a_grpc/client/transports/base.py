@@ -1,0 +1,51 @@
+"""What the bindings' transports share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, Mapping
+from types import MappingProxyType
+from typing import Any
+
+from a2a_grpc import types as pb
+from a2a_grpc.client.network import Network, Place
+from a2a_grpc.errors import A2AError, RemoteError
+from a2a_grpc.wire.dialects import Dialect, Method
+from a2a_grpc.wire.operations import LEGACY, Operation
+
+NO_HEADERS: Mapping[str, str] = MappingProxyType({})
+
+
+class Transport(ABC):
+    """Failures are RemoteError, or TimeoutError once `timeout` seconds have passed."""
+
+    def __init__(self, url: str, dialect: Dialect, network: Network) -> None:
+        self.place = Place.parse(url)
+        self._dialect, self._network = dialect, network
+        self._fixed = {"a2a-version": dialect.version}
+
+    @abstractmethod
+    async def call(
+        self, operation: Operation, request: Any, headers: Mapping[str, str] = NO_HEADERS, timeout: float | None = None
+    ) -> Any: ...
+
+    @abstractmethod
+    def stream(
+        self, operation: Operation, request: Any, headers: Mapping[str, str] = NO_HEADERS, timeout: float | None = None
+    ) -> AsyncGenerator[pb.StreamResponse, None]: ...
+
+    @abstractmethod
+    async def close(self) -> None: ...
+
+    def _prepare(self, operation: Operation, request: Any, given: Mapping[str, str]) -> tuple[Method, dict[str, str]]:
+        dialect, headers = self._dialect, {**self._fixed, **given}
+        if dialect.version == LEGACY:
+            if operation.name not in dialect.methods:
+                raise RemoteError(f"protocol {LEGACY} has no {operation.name}", "UNSUPPORTED_OPERATION", sent=False)
+            if request.tenant:
+                headers["a2a-tenant"] = request.tenant
+            if "a2a-extensions" in headers:
+                headers[dialect.extensions_header] = headers.pop("a2a-extensions")
+        return dialect.methods[operation.name], headers
+
+
+def unreadable(error: A2AError) -> RemoteError:
+    return RemoteError(f"the agent's reply is not valid: {error}", "INVALID_AGENT_RESPONSE")

@@ -1,0 +1,105 @@
+"""The JSON-RPC and REST bindings."""
+
+from abc import abstractmethod
+from collections.abc import AsyncGenerator, Mapping
+from typing import Any
+
+import aiohttp
+import orjson
+from yarl import URL
+
+from a2a_grpc import types as pb
+from a2a_grpc.client.network import Network
+from a2a_grpc.client.transports.base import NO_HEADERS, Transport, unreadable
+from a2a_grpc.client.web import Web, failure, too_large
+from a2a_grpc.errors import A2AError, RemoteError
+from a2a_grpc.wire.dialects import Dialect, Method
+from a2a_grpc.wire.failures import read_json_error
+from a2a_grpc.wire.operations import Operation
+from a2a_grpc.wire.protojson import loads
+from a2a_grpc.wire.routes import write_request
+from a2a_grpc.wire.sse import EventParser
+
+
+class HttpTransport(Transport):
+    def __init__(self, url: str, dialect: Dialect, network: Network) -> None:
+        super().__init__(url, dialect, network)
+        self._url, self._web = URL(url), Web(network)
+        self._fixed |= {"content-type": "application/json", "accept": "application/json"}
+
+    @abstractmethod
+    def _write(self, method: Method, request: Any) -> tuple[str, URL, bytes | None]: ...
+
+    @abstractmethod
+    def _result(self, document: Any) -> Any:
+        """What a reply or an event holds. Raises if that is an error."""
+
+    async def call(
+        self, operation: Operation, request: Any, headers: Mapping[str, str] = NO_HEADERS, timeout: float | None = None
+    ) -> Any:
+        method, headers = self._prepare(operation, request, headers)
+        verb, url, body = self._write(method, request)
+        return await self._read(method, await self._web.request(verb, url, headers, body, timeout))
+
+    async def _read(self, method: Method, response: aiohttp.ClientResponse) -> Any:
+        document = await self._web.json(response, self._network.max_reply_bytes)
+        if response.status >= 300:
+            raise read_json_error(document, response.status, response.headers)
+        try:
+            return method.response.read(self._result(document))
+        except A2AError as error:
+            raise unreadable(error) from None
+
+    async def stream(
+        self, operation: Operation, request: Any, headers: Mapping[str, str] = NO_HEADERS, timeout: float | None = None
+    ) -> AsyncGenerator[pb.StreamResponse, None]:
+        method, headers = self._prepare(operation, request, headers)
+        headers["accept"] = "text/event-stream"
+        verb, url, body = self._write(method, request)
+        response = await self._web.request(verb, url, headers, body, timeout)
+        if response.status != 200 or response.content_type != "text/event-stream":
+            yield await self._read(method, response)
+            return
+        parser, limit, read, result = EventParser(), self._network.max_reply_bytes, method.response.read, self._result
+        try:
+            while chunk := await response.content.readany():
+                for data in parser.feed(chunk):
+                    yield read(result(loads(data)))
+                if parser.held > limit:
+                    raise too_large(limit)
+        except aiohttp.ClientError as error:
+            raise failure(error, url) from None
+        except A2AError as error:
+            raise unreadable(error) from None
+        finally:
+            response.release()
+
+    async def close(self) -> None:
+        await self._web.close()
+
+
+class JsonRpcTransport(HttpTransport):
+    def _write(self, method: Method, request: Any) -> tuple[str, URL, bytes | None]:
+        # Each HTTP request carries one call, so the id has nothing to tell apart.
+        call = {"jsonrpc": "2.0", "id": 1, "method": method.name, "params": method.request.write(request)}
+        return "POST", self._url, orjson.dumps(call)
+
+    def _result(self, document: Any) -> Any:
+        if not isinstance(document, dict) or not ("id" in document or "result" in document or "error" in document):
+            raise RemoteError(f"the reply from {self.place} is not JSON-RPC", "INVALID_AGENT_RESPONSE")
+        if document.get("error") is not None:
+            raise read_json_error(document)
+        return document.get("result")  # some servers leave out a null one
+
+
+class RestTransport(HttpTransport):
+    def _write(self, method: Method, request: Any) -> tuple[str, URL, bytes | None]:
+        verb, path, query, body = write_request(self._dialect, method.operation.name, request)
+        base = self._url
+        url = base.with_path(base.raw_path.rstrip("/") + path, encoded=True, keep_query=True)
+        return verb, url.extend_query(query) if query else url, None if body is None else orjson.dumps(body)
+
+    def _result(self, document: Any) -> Any:
+        if isinstance(document, dict) and ("error" in document or isinstance(document.get("message"), str)):
+            raise read_json_error(document)
+        return document

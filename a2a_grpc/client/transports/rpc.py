@@ -1,0 +1,97 @@
+"""The gRPC binding."""
+
+import re
+from collections.abc import AsyncGenerator, Mapping
+from time import monotonic
+from typing import Any
+
+import grpc
+
+from a2a_grpc import types as pb
+from a2a_grpc.auth.network import is_loopback
+from a2a_grpc.client.network import Network
+from a2a_grpc.client.transports.base import NO_HEADERS, Transport, unreadable
+from a2a_grpc.errors import A2AError, RemoteError
+from a2a_grpc.wire.dialects import Dialect
+from a2a_grpc.wire.failures import read_grpc_error
+from a2a_grpc.wire.operations import Operation
+
+_NOT_CONNECTED = re.compile("failed to connect to all addresses|errors resolving|DNS resolution failed")
+# grpc rounds deadlines, and the server's clock for one starts a moment after ours.
+_DEADLINE_SLACK = 0.05
+
+
+class GrpcTransport(Transport):
+    def __init__(self, url: str, dialect: Dialect, network: Network) -> None:
+        super().__init__(url, dialect, network)
+        options = [
+            ("grpc.max_receive_message_length", min(network.max_reply_bytes, 2**31 - 1)),
+            # Finds a dead peer behind a silent stream. Servers hang up on pings less than five minutes apart.
+            ("grpc.keepalive_time_ms", 330_000),
+            ("grpc.http2.max_pings_without_data", 0),
+            # By default all channels to one address share a wait that grows to two minutes.
+            ("grpc.use_local_subchannel_pool", 1),
+            ("grpc.initial_reconnect_backoff_ms", 100),
+            ("grpc.max_reconnect_backoff_ms", 1000),
+            ("grpc.enable_http_proxy", int(not is_loopback(self.place.host))),
+        ]
+        target = f"dns:///{self.place}"  # so that a host named `unix` is only a host
+        if self.place.secure:
+            self._channel = grpc.aio.secure_channel(target, grpc.ssl_channel_credentials(*network.pems()), options)
+        else:
+            self._channel = grpc.aio.insecure_channel(target, options)
+        self._stubs: dict[str, Any] = {
+            name: (self._channel.unary_stream if method.operation.streams else self._channel.unary_unary)(
+                f"/{dialect.service}/{method.name}"
+            )
+            for name, method in dialect.methods.items()
+        }
+
+    async def call(
+        self, operation: Operation, request: Any, headers: Mapping[str, str] = NO_HEADERS, timeout: float | None = None
+    ) -> Any:
+        method, headers = self._prepare(operation, request, headers)
+        data, deadline = method.request.write(request), timeout and monotonic() + timeout
+        try:
+            reply = await self._stubs[operation.name](data, timeout=timeout, metadata=tuple(headers.items()))
+            return method.response.read(reply)
+        except grpc.aio.AioRpcError as error:
+            raise self._failure(error, deadline) from None
+        except A2AError as error:
+            raise unreadable(error) from None
+
+    async def stream(
+        self, operation: Operation, request: Any, headers: Mapping[str, str] = NO_HEADERS, timeout: float | None = None
+    ) -> AsyncGenerator[pb.StreamResponse, None]:
+        method, headers = self._prepare(operation, request, headers)
+        data, deadline, read = method.request.write(request), timeout and monotonic() + timeout, method.response.read
+        call = self._stubs[operation.name](data, timeout=timeout, metadata=tuple(headers.items()))
+        try:
+            async for event in call:
+                yield read(event)
+        except grpc.aio.AioRpcError as error:
+            raise self._failure(error, deadline) from None
+        except A2AError as error:
+            raise unreadable(error) from None
+        finally:
+            call.cancel()
+
+    def _failure(self, error: grpc.aio.AioRpcError, deadline: float | None) -> Exception:
+        if deadline and monotonic() > deadline - _DEADLINE_SLACK:
+            return TimeoutError()
+        status, message = error.code().name, error.details() or ""
+        # The words alone could be a proxy's, about a call that it did pass on.
+        down = self._channel.get_state() == grpc.ChannelConnectivity.TRANSIENT_FAILURE
+        if status == "UNAVAILABLE" and down and _NOT_CONNECTED.match(message):
+            cause = message.rpartition("last error: ")[2]
+            if re.search("(?i)certificate|ssl|tls", cause):
+                return RemoteError(f"TLS with {self.place} failed: {cause}", "TLS_FAILED", sent=False)
+            cause = "nothing is listening there" if "refused" in cause else cause
+            return RemoteError(f"cannot connect to {self.place}: {cause}", "UNAVAILABLE", sent=False)
+        trailers: Any = error.trailing_metadata() or grpc.aio.Metadata()
+        failure = read_grpc_error(status, message, trailers.get("grpc-status-details-bin") or b"")
+        failure.challenge = trailers.get("www-authenticate") or ""
+        return failure
+
+    async def close(self) -> None:
+        await self._channel.close()
