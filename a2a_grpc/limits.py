@@ -28,6 +28,11 @@ COMMIT_BYTES = 8 * MIB
 SNAPSHOT_TAIL_BYTES = 64 * KIB
 # Seconds that an agent which never awaits may keep its output, and the loop, to itself.
 TURN_SECONDS = 0.002
+# An agent that keeps the loop to itself for this long is named in a warning.
+BLOCKED_SECONDS = 0.5
+# Seconds for which the backlog may stay over its limit, and the share of that limit which it is then cut back to.
+BACKLOG_PATIENCE = 3.0
+BACKLOG_SHARE_KEPT = 0.05
 # Handlers that are plain functions share this many threads.
 HANDLER_THREADS = 64
 # An a2a-sdk executor that has not returned this long after AUTH_REQUIRED is waiting for a credential itself.
@@ -45,8 +50,10 @@ DELIVERIES_PER_HOST = 512
 # A notification takes no more of a backlog of chunks once it has this much.
 NOTIFICATION_CHARACTERS = 16 * KIB
 
-# Seconds between comments on a silent SSE stream, and for which a card may be cached.
-KEEP_ALIVE_SECONDS = 15.0
+# For open calls to receive their last events at shutdown, once every run is settled.
+FAREWELL_SECONDS = 2.0
+# Seconds for which a peer may leave a ping unanswered, and for which a card may be cached.
+PING_TIMEOUT_SECONDS = 20.0
 CARD_MAX_AGE = 300
 
 MAX_CARD_BYTES = 4 * MIB
@@ -85,6 +92,12 @@ class Limits:
     # For each caller in each process: requests a second, and running tasks. None is no limit.
     caller_rate: float | None = None
     caller_runs: int | None = None
+    # Calls that may stand waiting for the CPU, or for their first commit, before new tasks are refused.
+    backlog: int = 2_000
+    # Between pings on a silent SSE stream or gRPC connection.
+    keep_alive: float = 15.0
+    # A connection this old is asked to make way for a new one. Calls that are open on it go on.
+    connection_age: float = 300.0
 
     def __post_init__(self) -> None:
         for field in fields(self):

@@ -5,11 +5,11 @@ import sys
 import typer
 
 from a2a_grpc.cli.keygen import keygen
-from a2a_grpc.cli.serve import serve
+from a2a_grpc.cli.serve import ServeCommand, serve
 from a2a_grpc.errors import ConfigurationError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-app.command()(serve)
+app.command(cls=ServeCommand)(serve)
 app.command()(keygen)
 
 

@@ -3,10 +3,14 @@
 import logging
 import os
 import sys
+from contextlib import ExitStack
+from dataclasses import fields
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
+from typer.core import TyperCommand
 
 from a2a_grpc.cli import units
 from a2a_grpc.cli.loading import load_agent
@@ -18,9 +22,23 @@ from a2a_grpc.push.settings import Push
 _DEFAULT = Limits()
 
 
+class ServeCommand(TyperCommand):
+    """Shows sizes and times in its help as people write them."""
+
+    def __init__(self, *arguments: Any, **settings: Any) -> None:
+        super().__init__(*arguments, **settings)
+        for option in self.params:
+            if option.metavar in ("SIZE", "TIME") and isinstance(option.default, (int, float)):
+                option.default = (units.size_text if option.metavar == "SIZE" else units.time_text)(option.default)
+
+
 def _option(name: str, description: str, **settings: Any) -> Any:
     """Every option can also come from the environment: --keep-finished from A2A_KEEP_FINISHED."""
     return typer.Option(f"--{name}", envvar=f"A2A_{name.upper().replace('-', '_')}", help=description, **settings)
+
+
+def _telemetry(name: str, description: str, **settings: Any) -> Any:
+    return _option(name, description, rich_help_panel="Telemetry", **settings)
 
 
 def _limit(name: str, description: str, **settings: Any) -> Any:
@@ -45,9 +63,11 @@ def _size(name: str, description: str) -> Any:
 
 def serve(
     agents: Annotated[list[str], typer.Argument(metavar="MODULE:AGENT...", envvar="A2A_AGENTS")],
-    grpc: Annotated[str, _option("grpc", "HOST:PORT for gRPC, or off.")] = GRPC_ADDRESS,
-    http: Annotated[str, _option("http", "HOST:PORT for HTTP, or off.")] = HTTP_ADDRESS,
+    grpc: Annotated[str, _option("grpc", "HOST:PORT or unix:PATH for gRPC, or off.")] = GRPC_ADDRESS,
+    http: Annotated[str, _option("http", "HOST:PORT or unix:PATH for HTTP, or off.")] = HTTP_ADDRESS,
     store: Annotated[str, _option("store", "sqlite:///PATH or memory.")] = STORE_URL,
+    workers: Annotated[int, _option("workers", "Processes that share the ports and the store.", min=1)] = 1,
+    reload: Annotated[bool, _option("reload", "Restart when a Python file below this folder changes.")] = False,
     push: Annotated[bool, typer.Option(envvar="A2A_PUSH", help="Send push notifications.")] = True,
     push_allow: Annotated[
         list[str] | None, _option("push-allow", "A private host or network to admit as a webhook.")
@@ -60,6 +80,17 @@ def serve(
     keep_waiting: Annotated[float, _time("keep-waiting", "Longest wait for an answer.")] = _DEFAULT.keep_waiting,
     lease: Annotated[float, _time("lease", "Silence after which a process counts as dead.")] = _DEFAULT.lease,
     grace: Annotated[float, _time("grace", "Time for runs to end after SIGTERM.")] = _DEFAULT.grace,
+    backlog: Annotated[int, _limit("max-backlog", "Waiting calls that count as overload.")] = _DEFAULT.backlog,
+    keep_alive: Annotated[float, _time("keep-alive", "Time between pings on a silent stream.")] = _DEFAULT.keep_alive,
+    connection_age: Annotated[
+        float, _time("connection-age", "Age at which clients are asked to reconnect.")
+    ] = _DEFAULT.connection_age,
+    metrics: Annotated[str, _telemetry("metrics", "HOST:PORT for Prometheus metrics, or off.")] = "off",
+    tracing: Annotated[bool, _telemetry("tracing", "Export OpenTelemetry spans, as OTEL_* variables say.")] = False,
+    log_format: Annotated[Literal["text", "json"], _telemetry("log-format", "How to write the log.")] = "text",
+    log_level: Annotated[
+        Literal["debug", "info", "warning", "error"], _telemetry("log-level", "The least that is logged.")
+    ] = "info",
     caller_rate: Annotated[float | None, _limit("max-caller-rate", "Most requests a second from one caller.")] = None,
     caller_runs: Annotated[int | None, _limit("max-caller-runs", "Most running tasks of one caller.")] = None,
     tls_cert: Annotated[Path | None, _security("tls-cert", "PEM certificate chain, for both ports.")] = None,
@@ -75,36 +106,54 @@ def serve(
     cors_origins: Annotated[list[str] | None, _reach("cors-origin", "A web origin that may call.")] = None,
 ) -> None:
     """Serve agents over gRPC and HTTP."""
+    options = dict(locals())
+    from a2a_grpc.server.supervisor import Link
+    from a2a_grpc.telemetry import logs
+
+    logs.configure(log_format, log_level)
+    if (workers > 1 or reload) and not Link.current:
+        from a2a_grpc.server.workers import run_workers
+
+        if workers > 1 and store == "memory":
+            raise ConfigurationError("workers cannot share the memory store; use SQLite or PostgreSQL")
+        listeners = {"grpc": grpc, "http": http, "metrics": metrics}
+        run_workers(partial(serve, **options), listeners, workers, grace, reload=reload)
+        return
+
     from a2a_grpc.auth.tls import Tls
     from a2a_grpc.server.process import run
     from a2a_grpc.server.server import Server
 
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("a2a_grpc").setLevel(logging.INFO)
-    limits = Limits(
-        request_bytes, task_bytes, runs, streams, keep_finished, keep_waiting, lease, grace, caller_rate, caller_runs
-    )
+    limits = Limits(**{limit.name: options[limit.name] for limit in fields(Limits) if limit.name in options})
     if (tls_cert or tls_key or tls_client_ca) and not (tls_cert and tls_key):
         raise ConfigurationError("TLS needs both --tls-cert and --tls-key")
-    run(
-        Server(
-            [load_agent(target) for target in agents],
-            grpc=None if grpc == "off" else grpc,
-            http=None if http == "off" else http,
-            store=store,
-            limits=limits,
-            push=Push(allow=push_allow or ()) if push else None,
-            tls=Tls(tls_cert, tls_key, tls_client_ca) if tls_cert and tls_key else None,
-            allow_anonymous=allow_anonymous,
-            legacy=legacy,
-            public_url=public_url,
-            public_grpc=public_grpc,
-            mastra_prefix=mastra_prefix,
-            allowed_hosts=allowed_hosts or (),
-            trusted_proxies=proxies or (),
-            cors_origins=cors_origins or (),
-        )
+    server = Server(
+        [load_agent(target) for target in agents],
+        grpc=None if grpc == "off" else grpc,
+        http=None if http == "off" else http,
+        store=store,
+        limits=limits,
+        push=Push(allow=push_allow or ()) if push else None,
+        tls=Tls(tls_cert, tls_key, tls_client_ca) if tls_cert and tls_key else None,
+        allow_anonymous=allow_anonymous,
+        legacy=legacy,
+        public_url=public_url,
+        public_grpc=public_grpc,
+        mastra_prefix=mastra_prefix,
+        allowed_hosts=allowed_hosts or (),
+        trusted_proxies=proxies or (),
+        cors_origins=cors_origins or (),
+        metrics=None if metrics == "off" else metrics,
+        tracing=tracing,
+        log_ids=log_format == "json",
+        share_ports=Link.current is not None,
     )
+    with ExitStack() as running:
+        if tracing:
+            from a2a_grpc.telemetry.tracing import exporting
+
+            running.enter_context(exporting(next(iter(server.service.agents))))
+        run(server)
     _exit_now()
 
 

@@ -12,6 +12,7 @@ from a2a_grpc.agent.context import Cancellation
 from a2a_grpc.agent.schemas import read_answer
 from a2a_grpc.call import Call
 from a2a_grpc.engine import saved
+from a2a_grpc.engine.backlog import Backlog
 from a2a_grpc.engine.callers import RunsByCaller
 from a2a_grpc.engine.committer import Committer, store_unavailable
 from a2a_grpc.engine.reading import current, fill, find
@@ -58,6 +59,8 @@ class Engine:
         self._by_caller = RunsByCaller(limits.caller_runs) if limits.caller_runs else None
         self.active: set[Run] = set() if self._by_caller is None else self._by_caller
         self.owned: dict[str, Run] = {}
+        self.backlog = Backlog(limits.backlog, lambda: len(self.active) - len(self.owned))
+        self.perform: Callable[[Run], Coroutine[Any, Any, None]] = Run.perform
         self._errands: set[asyncio.Task[Any]] = set()
         self.accepting = False
         self.hurried = False  # cuts a drain's grace period short
@@ -160,6 +163,8 @@ class Engine:
             raise store_unavailable()
         if len(self.active) >= self.limits.runs:
             raise Overloaded(f"the server is at its limit of {self.limits.runs} running tasks", retry_after=1)
+        if self.backlog.shedding:
+            self.backlog.check()
 
     async def _prepare(self, submission: Submission) -> Run | str:
         """A run that is ready to start, or the id of the task that an earlier copy of this request went to."""

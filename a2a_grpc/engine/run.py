@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable, Coroutine
 from functools import partial
 from time import perf_counter
 from types import AsyncGeneratorType
@@ -45,6 +45,7 @@ class Host(Protocol):
     committer: Committer
     active: set["Run"]  # from its start until both its handler and its writes are over
     owned: dict[str, "Run"]  # by task, from winning it
+    perform: Callable[["Run"], Coroutine[Any, Any, None]]  # Run.perform, inside any telemetry
 
 
 class BadOutput(Exception):
@@ -115,9 +116,9 @@ class Run:
             self._save(self._retry)
         self.journal.outbox.put_status(WORKING, ())
         self._host.active.add(self)
-        self._handler = asyncio.create_task(self._main())
+        self._handler = asyncio.create_task(self._host.perform(self))
 
-    async def _main(self) -> None:
+    async def perform(self) -> None:
         journal = self.journal
         self._started = True
         self._turn_ends = perf_counter() + TURN_SECONDS

@@ -47,6 +47,7 @@ class Upkeep:
         self.repeat(self._recover, min(beat, 1.0))
         self.repeat(self._sweep, _SWEEP_SECONDS)
         self.repeat(self._watch, 0)
+        self.repeat(engine.backlog.watch, 0)
 
     async def stop(self) -> None:
         for job in self._jobs:

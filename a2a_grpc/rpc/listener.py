@@ -1,6 +1,6 @@
 """Our own gRPC server: the A2A service with health checks and reflection."""
 
-from typing import Any
+from typing import Any, cast
 
 import grpc
 from google.protobuf import descriptor_pool, duration_pb2
@@ -10,13 +10,14 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from a2a_grpc.errors import ConfigurationError
-from a2a_grpc.limits import MAX_TOKEN_BYTES, Limits
+from a2a_grpc.limits import MAX_TOKEN_BYTES, PING_TIMEOUT_SECONDS, Limits
 from a2a_grpc.rpc.handlers import add_service
+from a2a_grpc.rpc.queue import CallQueue
 from a2a_grpc.service.service import Service
 from a2a_grpc.wire.protobuf import true_schemas
 
 
-def server_options(limits: Limits) -> list[tuple[str, Any]]:
+def server_options(limits: Limits, *, share_port: bool = False) -> list[tuple[str, Any]]:
     calls = limits.runs + limits.streams
     return [
         ("grpc.max_receive_message_length", limits.request_bytes),
@@ -24,20 +25,35 @@ def server_options(limits: Limits) -> list[tuple[str, Any]]:
         # By default grpc refuses a random share of calls with more than 8 KiB, which a large token passes.
         ("grpc.max_metadata_size", 2 * MAX_TOKEN_BYTES),
         # By default a second server would share the port in silence.
-        ("grpc.so_reuseport", 0),
+        ("grpc.so_reuseport", int(share_port)),
         # By default grpc cancels calls once a burst leaves 1,000 waiting for the loop.
         ("grpc.server.max_pending_requests", calls),
         ("grpc.server.max_pending_requests_hard_limit", calls),
+        # Pings find dead peers, and show a proxy that a silent connection is in use.
+        ("grpc.keepalive_time_ms", _milliseconds(limits.keep_alive)),
+        ("grpc.keepalive_timeout_ms", _milliseconds(PING_TIMEOUT_SECONDS)),
+        ("grpc.keepalive_permit_without_calls", 1),
+        ("grpc.http2.max_pings_without_data", 0),
+        # By default a client that pings more than once in five minutes is cut off.
+        ("grpc.http2.min_ping_interval_without_data_ms", 1000),
+        # With no limit on the grace that follows, so that streams are not cut.
+        ("grpc.max_connection_age_ms", _milliseconds(limits.connection_age)),
     ]
 
 
+def _milliseconds(seconds: float) -> int:
+    return int(min(seconds * 1000, 2**31 - 1))
+
+
 class GrpcListener:
-    def __init__(self, service: Service, versions: tuple[str, ...]) -> None:
-        self._server = grpc.aio.server(options=server_options(service.limits))
+    def __init__(self, service: Service, versions: tuple[str, ...], *, share_port: bool = False) -> None:
+        self._server = grpc.aio.server(options=server_options(service.limits, share_port=share_port))
+        self.queue = CallQueue(self._server)
+        counted = cast(grpc.aio.Server, self.queue)
         self._health = health.aio.HealthServicer()
-        add_service(self._server, service, versions)
-        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
-        self._names = _add_reflection(self._server)
+        add_service(counted, service, versions)
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, counted)
+        self._names = _add_reflection(counted)
 
     def bind(self, address: str, credentials: grpc.ServerCredentials | None = None) -> int:
         try:

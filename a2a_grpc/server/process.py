@@ -6,10 +6,13 @@ import logging
 import resource
 import signal
 from contextlib import suppress
+from typing import Any
 
 import uvloop
 
 from a2a_grpc.server.server import Server
+from a2a_grpc.server.supervisor import Link
+from a2a_grpc.telemetry.watchdog import watchdog
 
 log = logging.getLogger("a2a_grpc")
 
@@ -36,12 +39,18 @@ async def _serve(server: Server) -> None:
         asyncio.get_running_loop().add_signal_handler(number, signals.release)
     await server.start()
     gc.freeze()  # what is loaded by now stays, and full collections need not walk it
-    names = ", ".join(agent.name for agent in server.service.agents.values())
-    places = [place for place in (server.grpc_url, server.http_url) if place]
-    log.info("Serving %s on %s", names, " and ".join(places))
-    await signals.acquire()
-    log.info("Shutting down")
-    impatience = asyncio.create_task(signals.acquire())
+    agents = server.service.agents.values()
+    announcement = f"Serving {', '.join(agent.name for agent in agents)} on {server.listeners}"
+    if link := Link.current:
+        link.report(announcement)
+    else:
+        log.info("%s", announcement)
+    with watchdog(agents):
+        await signals.acquire()
+    if not link:
+        log.info("Shutting down")
+    # A worker may well get one signal from its supervisor and one that was sent to the whole group.
+    impatience: asyncio.Future[Any] = asyncio.wrap_future(link.cut) if link else asyncio.create_task(signals.acquire())
     impatience.add_done_callback(lambda _: server.hurry())
     await server.stop()
     impatience.cancel()

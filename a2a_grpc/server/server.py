@@ -10,31 +10,31 @@ from aiohttp import web
 
 from a2a_grpc import types as pb
 from a2a_grpc.agent.agent import Agent
-from a2a_grpc.auth.tls import Certificates, Tls
+from a2a_grpc.auth.tls import Tls
 from a2a_grpc.cards.catalog import Cards
 from a2a_grpc.cards.site import Site, check_prefix, is_loopback, split_url
 from a2a_grpc.defaults import GRPC_ADDRESS, HTTP_ADDRESS, MASTRA_PREFIX, STORE_URL
 from a2a_grpc.engine.engine import Engine
 from a2a_grpc.engine.upkeep import Upkeep
 from a2a_grpc.errors import ConfigurationError
-from a2a_grpc.limits import TLS_RELOAD_SECONDS, Limits
+from a2a_grpc.limits import FAREWELL_SECONDS, Limits
 from a2a_grpc.push.sender import Sender
 from a2a_grpc.push.settings import Push
 from a2a_grpc.rpc.handlers import add_service
-from a2a_grpc.rpc.listener import GrpcListener, server_options
+from a2a_grpc.rpc.listener import server_options
 from a2a_grpc.server.address import Address
 from a2a_grpc.server.exposure import check_exposure
+from a2a_grpc.server.listeners import Listeners
 from a2a_grpc.service.service import Service
 from a2a_grpc.service.webhooks import Webhooks
 from a2a_grpc.store import create_store
 from a2a_grpc.store.base import Store
+from a2a_grpc.telemetry import require
 from a2a_grpc.wire.operations import CURRENT, VERSIONS
 from a2a_grpc_bridge.access import Access, HostGuard
 from a2a_grpc_bridge.app import add_routes
-from a2a_grpc_bridge.listener import HttpListener
+from a2a_grpc_bridge.probes import add_metrics, add_probes
 
-# For open calls to receive their last events, once every run is settled.
-_FAREWELL_SECONDS = 2.0
 _DEFAULT_PUSH = Push()
 
 
@@ -59,36 +59,60 @@ class Server:
         allowed_hosts: Sequence[str] = (),
         trusted_proxies: Sequence[str] = (),
         cors_origins: Sequence[str] = (),
+        metrics: str | None = None,
+        tracing: bool = False,
+        log_ids: bool = False,
+        share_ports: bool = False,
     ) -> None:
+        by_id = _by_id(agents)
+        exposed = [Address.parse(address) for address in (grpc, http) if address]
+        check_exposure(by_id.values(), exposed, tls, allow_anonymous=allow_anonymous)
+        self.listeners = Listeners(grpc, http, metrics, tls, share_ports=share_ports)
         self._site, self._mastra_prefix = Site(public_url, public_grpc), check_prefix(mastra_prefix)
         self._access = Access(allowed_hosts, trusted_proxies, cors_origins)
-        self._grpc = Address.parse(grpc) if grpc else None
-        self._http = Address.parse(http) if http else None
-        self._engine = Engine(
-            _by_id(agents), create_store(store) if isinstance(store, str) else store, limits or Limits()
+        self.cards = Cards(by_id, self._site, VERSIONS if legacy else (CURRENT,), push=bool(push))
+
+        self._engine = engine = Engine(
+            by_id, create_store(store) if isinstance(store, str) else store, limits or Limits()
         )
-        listeners = [address for address in (self._grpc, self._http) if address]
-        check_exposure(self._engine.agents.values(), listeners, tls, allow_anonymous=allow_anonymous)
-        self._tls = Certificates(tls) if tls else None
-        self._upkeep = Upkeep(self._engine)
-        self._grpc_listener: GrpcListener | None = None
+        self._upkeep = Upkeep(engine)
+        self._sender = Sender(engine.store, push, engine.limits.lease) if push else None
+        self.service = Service(engine, Webhooks(engine.store, self._sender) if self._sender else None)
+        self._add_telemetry(tracing=tracing, log_ids=log_ids)
         self._cleanup = AsyncExitStack()
-        self._sender = Sender(self._engine.store, push, self._engine.limits.lease) if push else None
-        self.cards = Cards(self._engine.agents, self._site, VERSIONS if legacy else (CURRENT,), push=bool(push))
-        webhooks = Webhooks(self._engine.store, self._sender) if self._sender else None
-        self.service = Service(self._engine, webhooks)
+
+    def _add_telemetry(self, *, tracing: bool, log_ids: bool) -> None:
+        """Each part is imported only if it is wanted."""
+        if self.listeners.metrics:
+            require("metrics", "prometheus_client")
+            from a2a_grpc.telemetry.metrics import Metrics
+
+            self._metrics = Metrics(self.service, self._engine, lambda: self.ready)
+        if tracing:
+            require("tracing", "opentelemetry.trace")
+            from a2a_grpc.telemetry.tracing import add_spans
+
+            add_spans(self.service, self._engine)
+        if log_ids:
+            from a2a_grpc.telemetry.labels import label_logs
+
+            label_logs(self.service, self._engine)
 
     @property
     def grpc_address(self) -> str:
-        return str(self._grpc or "")
+        return str(self.listeners.grpc or "")
 
     @property
     def grpc_url(self) -> str:
-        return f"grpc{'s' if self._tls else ''}://{self._grpc}" if self._grpc else ""
+        return self.listeners.grpc_url
 
     @property
     def http_url(self) -> str:
-        return f"http{'s' if self._tls else ''}://{self._http}" if self._http else ""
+        return self.listeners.http_url
+
+    @property
+    def metrics_url(self) -> str:
+        return self.listeners.metrics_url
 
     @property
     def ready(self) -> bool:
@@ -118,39 +142,45 @@ class Server:
         guard = HostGuard({*hosts, split_url(self._site.public_url).host}) if loopback or hosts else None
         add_routes(app, self.service, self.cards, self._access, check_prefix(prefix), self._mastra_prefix, guard)
 
+    def _http_app(self) -> web.Application:
+        add_probes(app := web.Application(), lambda: self.ready)
+        self._add_routes(app, "", loopback=bool(self.listeners.http and is_loopback(self.listeners.http.host)))
+        return app
+
+    def _metrics_app(self) -> web.Application:
+        add_probes(app := web.Application(), lambda: self.ready)
+        add_metrics(app, self._metrics.page)
+        return app
+
     async def start(self) -> None:
-        tls = self._tls
+        engine, upkeep, listeners = self._engine, self._upkeep, self.listeners
         async with AsyncExitStack() as cleanup:
-            await self._engine.store.open()
-            cleanup.push_async_callback(self._engine.store.close)
+            await engine.store.open()
+            cleanup.push_async_callback(engine.store.close)
             if self._sender:
-                cleanup.push_async_callback(self._sender.close, _FAREWELL_SECONDS)
-            cleanup.push_async_callback(self._upkeep.stop)
+                cleanup.push_async_callback(self._sender.close, FAREWELL_SECONDS)
+            cleanup.push_async_callback(upkeep.stop)
+
             # Bound before the engine starts, so that a server which cannot listen adopts no tasks.
-            if self._grpc:
-                self._grpc_listener = listener = GrpcListener(self.service, self.cards.versions)
-                cleanup.push_async_callback(listener.stop, _FAREWELL_SECONDS)
-                self._grpc = self._grpc._replace(port=listener.bind(str(self._grpc), tls.for_grpc() if tls else None))
+            await listeners.open(self.service, self.cards.versions, self._http_app, self._metrics_app, cleanup)
+            self._site.http_url = self.http_url
+            if listeners.grpc and not listeners.grpc.path:
                 self._site.grpc_address = self.grpc_address
-                await listener.start()
-            if self._http:
-                self._add_routes(app := web.Application(), "", loopback=is_loopback(self._http.host))
-                site = HttpListener(app, _FAREWELL_SECONDS)
-                cleanup.push_async_callback(site.stop)
-                self._http = self._http._replace(port=await site.start(*self._http, tls.for_http() if tls else None))
-                self._site.http_url = self.http_url
-            await self._upkeep.start()
+            engine.backlog.queues.append(listeners.queued)
+            cleanup.callback(engine.backlog.queues.clear)
+
+            await upkeep.start()
             await self._report_health()
-            self._upkeep.repeat(self._report_health, 0.5)
-            if tls:
-                self._upkeep.repeat(tls.reload, TLS_RELOAD_SECONDS)
+            upkeep.repeat(self._report_health, 0.5)
+            listeners.keep_up(upkeep, engine.limits.connection_age)
+            if listeners.metrics:
+                upkeep.repeat(self._metrics.sample, 0.5)
             if self._sender:
-                self._upkeep.repeat(self._sender.dispatch, 0)
+                upkeep.repeat(self._sender.dispatch, 0)
             self._cleanup = cleanup.pop_all()
 
     async def _report_health(self) -> None:
-        if self._grpc_listener:
-            await self._grpc_listener.set_serving(self.ready)
+        await self.listeners.set_serving(self.ready)
 
     async def stop(self, grace: float | None = None) -> None:
         """Lets runs end for up to `grace` seconds, settles the rest, and closes streams, listeners and the store."""

@@ -16,7 +16,7 @@ from a2a_grpc_bridge.access import Access, HostGuard
 from a2a_grpc_bridge.cards import CardPage
 from a2a_grpc_bridge.jsonrpc import JsonRpc
 from a2a_grpc_bridge.mount import Handler, Mount
-from a2a_grpc_bridge.responses import error_response
+from a2a_grpc_bridge.responses import EventSender, error_response
 from a2a_grpc_bridge.rest import rest_handler
 
 _TENANT = f"/{{tenant:(?!{LEGACY_PREFIX}/)[^/]+}}"
@@ -31,7 +31,7 @@ def add_routes(
     mastra_prefix: str,
     guard: HostGuard | None,
 ) -> None:
-    mount = Mount(service, cards, access, app.router.add_resource(f"{prefix}/"))
+    mount = Mount(service, cards, access, app.router.add_resource(f"{prefix}/"), EventSender(service.limits.keep_alive))
     ours: set[object] = set()
     resources = {f"{prefix}/": mount.root}
     for verb, tail, handler in _routes(mount, mastra_prefix):

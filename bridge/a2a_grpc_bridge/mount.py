@@ -1,7 +1,7 @@
 """What the handlers under one prefix of an application share."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from aiohttp import web
@@ -24,7 +24,7 @@ class Mount:
     access: Access
     # Ends in a slash. Its path is read late, because an application can be mounted in another after we are added.
     root: web.AbstractResource
-    events: EventSender = field(default_factory=EventSender)
+    events: EventSender
 
     def entrance(self, request: web.Request) -> Entrance | None:
         return self.access.entrance(request, self.root.canonical.rstrip("/"))

@@ -9,7 +9,6 @@ from aiohttp import web
 from a2a_grpc.call import Call
 from a2a_grpc.engine.streams import Stream
 from a2a_grpc.errors import A2AError
-from a2a_grpc.limits import KEEP_ALIVE_SECONDS
 from a2a_grpc.service.service import public_error
 from a2a_grpc.wire.dialects import DIALECTS, REST
 from a2a_grpc.wire.formats import Format
@@ -52,7 +51,8 @@ def _with_extensions(headers: dict[str, str], call: Call | None) -> dict[str, st
 class EventSender:
     """Sends streams as SSE. One timer keeps them all alive, so that an idle stream costs none of its own."""
 
-    def __init__(self) -> None:
+    def __init__(self, keep_alive: float) -> None:
+        self._keep_alive = keep_alive
         self._open: set[Stream] = set()
         self._timer: asyncio.TimerHandle | None = None
 
@@ -92,9 +92,9 @@ class EventSender:
     def _watch(self, stream: Stream) -> None:
         self._open.add(stream)
         if self._timer is None:
-            self._timer = asyncio.get_running_loop().call_later(KEEP_ALIVE_SECONDS, self._ping)
+            self._timer = asyncio.get_running_loop().call_later(self._keep_alive, self._ping)
 
     def _ping(self) -> None:
-        self._timer = asyncio.get_running_loop().call_later(KEEP_ALIVE_SECONDS, self._ping) if self._open else None
+        self._timer = asyncio.get_running_loop().call_later(self._keep_alive, self._ping) if self._open else None
         for stream in self._open:
             stream.nudge()

@@ -22,7 +22,7 @@ both_ports = pytest.mark.parametrize("kind", [GrpcCaller, JsonRpcCaller], ids=["
 
 @pytest.fixture(autouse=True)
 def quick_reloads(monkeypatch):
-    monkeypatch.setattr("a2a_grpc.server.server.TLS_RELOAD_SECONDS", 0.02)
+    monkeypatch.setattr("a2a_grpc.server.listeners.TLS_RELOAD_SECONDS", 0.02)
 
 
 @pytest.fixture

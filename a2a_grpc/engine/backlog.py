@@ -1,0 +1,62 @@
+"""Refuses new tasks while they arrive faster than they can be started, so that those let in stay quick.
+
+A burst is let through, however large: its backlog drains. Under overload the backlog stands or grows.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+
+from a2a_grpc.errors import Overloaded
+from a2a_grpc.limits import BACKLOG_PATIENCE, BACKLOG_SHARE_KEPT
+
+log = logging.getLogger("a2a_grpc")
+
+# Seconds between looks at the queues.
+_CALM_PAUSE, _SHEDDING_PAUSE = 0.25, 0.05
+# A backlog this far below its peak is draining.
+_DRAINING = 0.9
+
+
+class Backlog:
+    def __init__(self, limit: int, unstored: Callable[[], int]) -> None:
+        """`unstored` counts the runs that wait for their first commit."""
+        self._limit, self._unstored = limit, unstored
+        self._queued = self._peak = 0
+        self._within_limit_at = self._refused_at = time.monotonic()
+        self._refused = False
+        self.queues: list[Callable[[], int]] = []  # each counts calls that a listener has not handed over yet
+        self.shedding = False
+
+    @property
+    def size(self) -> int:
+        return self._queued + self._unstored()
+
+    def check(self) -> None:
+        """For each new run while `shedding`. The oldest calls go, as their callers are the likeliest to have left."""
+        size = self.size
+        self._queued = max(self._queued - 1, 0)
+        if size > self._limit * BACKLOG_SHARE_KEPT:
+            self._refused = True
+            raise Overloaded("tasks are arriving faster than the server can start them", retry_after=1)
+
+    async def watch(self) -> None:
+        self.look(time.monotonic())
+        await asyncio.sleep(_SHEDDING_PAUSE if self.shedding else _CALM_PAUSE)
+
+    def look(self, now: float) -> None:
+        self._queued = sum(count() for count in self.queues)
+        size = self.size
+        if self._refused:
+            self._refused, self._refused_at = False, now
+        if self.shedding or size <= self._limit:
+            self._within_limit_at, self._peak = now, 0
+            if self.shedding and now - self._refused_at > BACKLOG_PATIENCE:
+                self.shedding = False
+                log.warning("The overload is over")
+            return
+        self._peak = max(self._peak, size)
+        if now - self._within_limit_at > BACKLOG_PATIENCE and size > self._peak * _DRAINING:
+            self.shedding, self._refused_at = True, now
+            log.warning("Overloaded: %d calls are waiting, so new tasks are refused when they cannot start soon", size)

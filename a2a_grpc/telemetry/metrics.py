@@ -1,0 +1,80 @@
+"""Prometheus metrics. Workers keep theirs in files in one folder, so that any of them can report for all."""
+
+import os
+from collections.abc import Callable, Sequence
+from time import perf_counter
+from typing import Any
+
+from prometheus_client import REGISTRY, CollectorRegistry, Counter, Gauge, Histogram, generate_latest
+from prometheus_client.multiprocess import MultiProcessCollector
+
+from a2a_grpc.call import Call
+from a2a_grpc.engine.engine import Engine
+from a2a_grpc.engine.run import Run
+from a2a_grpc.service.service import Service
+from a2a_grpc.store.base import Write
+from a2a_grpc.telemetry import SHARED_METRICS
+from a2a_grpc.telemetry.wrapping import Method, Perform, called_agent, outcome, until_ended, wrap_calls, wrap_runs
+
+_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800)
+
+
+class Metrics:
+    def __init__(self, service: Service, engine: Engine, ready: Callable[[], bool]) -> None:
+        self._registry = registry = CollectorRegistry()
+
+        def counter(name: str, description: str, *labels: str) -> Counter:
+            return Counter(name, description, labels, registry=registry)
+
+        def timer(name: str, description: str, *labels: str) -> Histogram:
+            return Histogram(name, description, labels, registry=registry, buckets=_SECONDS)
+
+        def gauge(name: str, description: str) -> Gauge:
+            return Gauge(name, description, registry=registry, multiprocess_mode="livesum")
+
+        self._calls = counter("a2a_calls", "Calls that have ended.", "agent", "method", "code")
+        self._call_time = timer("a2a_call_seconds", "Time to a call's reply, or its stream's end.", "agent", "method")
+        self._runs = counter("a2a_runs", "Runs of a handler that have ended.", "agent", "outcome")
+        self._run_time = timer("a2a_run_seconds", "Time that a handler ran for.", "agent")
+        self._commit_time = timer("a2a_commit_seconds", "Time that the store took for one commit.")
+        self._commit_failures = counter("a2a_commit_failures", "Tries to commit that failed.")
+        self._gauges: dict[Gauge, Callable[[], int]] = {
+            gauge("a2a_active_runs", "Runs under way."): lambda: len(engine.active),
+            gauge("a2a_open_streams", "Streams that are open."): lambda: engine.feeds.open_streams,
+            gauge("a2a_backlog", "Calls that wait for the CPU or a first commit."): lambda: engine.backlog.size,
+            gauge("a2a_ready_workers", "Processes that take new tasks."): ready,
+        }
+        wrap_calls(service, self._call)
+        wrap_runs(engine, self._run)
+        self._store_commit = engine.store.commit
+        engine.store.commit = self._commit  # type: ignore[method-assign]
+
+    async def sample(self) -> None:
+        for gauge, read in self._gauges.items():
+            gauge.set(read())
+
+    async def page(self) -> bytes:
+        """Ours, and whatever the agent's own code has put in the default registry."""
+        await self.sample()
+        if SHARED_METRICS in os.environ:
+            return generate_latest(MultiProcessCollector(None))  # type: ignore[no-untyped-call]
+        return generate_latest(self._registry) + generate_latest(REGISTRY)
+
+    async def _call(self, name: str, method: Method, request: Any, call: Call) -> Any:
+        started = perf_counter()
+
+        def ended(code: str) -> None:
+            agent = called_agent(call)
+            self._calls.labels(agent, name, code).inc()
+            self._call_time.labels(agent, name).observe(perf_counter() - started)
+
+        return await until_ended(method(request, call), ended)
+
+    async def _run(self, perform: Perform, run: Run) -> None:
+        with self._run_time.labels(run.agent.id).time():
+            await perform(run)
+        self._runs.labels(run.agent.id, outcome(run)).inc()
+
+    async def _commit(self, writes: Sequence[Write]) -> list[bool]:
+        with self._commit_failures.count_exceptions(), self._commit_time.time():
+            return await self._store_commit(writes)

@@ -1,0 +1,149 @@
+import asyncio
+import os
+import re
+import socket
+import subprocess
+import sys
+from tempfile import TemporaryDirectory
+
+import aiohttp
+import grpc
+import pytest
+import typer
+
+from a2a_grpc import Limits
+from a2a_grpc.cli import app, units
+from a2a_grpc.errors import ConfigurationError
+from a2a_grpc.server.address import Address
+from a2a_grpc.store.memory import MemoryStore
+from tests.support.callers import GrpcCaller, JsonRpcCaller
+from tests.support.tasks import chunks, eventually, output, refused, state
+
+
+async def echo(ctx):
+    return ctx.text
+
+
+@pytest.fixture
+def folder():
+    with TemporaryDirectory() as folder:  # tmp_path can be too long for a socket
+        yield folder
+
+
+async def test_both_listeners_take_a_unix_socket(serve, folder):
+    with socket.socket(socket.AF_UNIX) as left_by_a_crash:
+        left_by_a_crash.bind(f"{folder}/http")
+    server = await serve(echo, grpc=f"unix:{folder}/grpc", http=f"unix://{folder}/http")
+    for options in ({"grpc": f"unix:{folder}/grpc"}, {"http": f"unix:{folder}/http"}):
+        with pytest.raises(ConfigurationError, match="another server is listening"):
+            await serve(echo, **options)
+    async with GrpcCaller(server) as caller:
+        assert output(await caller.send("hello")) == "hello"
+    async with JsonRpcCaller(server) as caller:
+        await caller.session.close()
+        caller.session = aiohttp.ClientSession(connector=aiohttp.UnixConnector(f"{folder}/http"))
+        assert output(await caller.send("hello")) == "hello"
+
+
+@pytest.mark.parametrize("listener", ["grpc", "http"])
+async def test_a_socket_path_that_cannot_be_used_is_refused(serve, folder, listener):
+    with open(f"{folder}/notes", "w") as file:
+        file.write("mine")
+    for path in ("notes", "missing/socket", "long" * 40):
+        with pytest.raises(ConfigurationError, match="cannot listen"):
+            await serve(echo, **{listener: f"unix:{folder}/{path}"})
+    assert os.path.getsize(f"{folder}/notes") == 4
+    with pytest.raises(ConfigurationError, match="not an address"):
+        Address.parse("unix:")
+
+
+async def test_probes_follow_the_store_and_take_any_host(serve, fetch):
+    class Store(MemoryStore):
+        down = False
+
+        async def renew(self, *arguments):
+            if self.down:
+                raise OSError("down")
+            return await super().renew(*arguments)
+
+    server = await serve(echo, store := Store(), limits=Limits(lease=0.5))
+
+    async def statuses_are(*wanted):
+        pod = {"Host": "10.1.2.3:8080"}
+        return wanted == tuple([(await fetch(f"{server.http_url}/{p}", headers=pod))[0] for p in ("healthz", "readyz")])
+
+    assert await statuses_are(200, 200)
+    store.down = True
+    await eventually(lambda: statuses_are(200, 503))
+    store.down = False
+    await eventually(lambda: statuses_are(200, 200))
+
+
+def gated():
+    go = asyncio.Event()
+
+    async def handler(ctx):
+        if ctx.text == "wait":
+            await go.wait()
+        yield "done"
+
+    return handler, go
+
+
+async def test_an_old_grpc_connection_is_replaced_without_cutting_its_stream(serve):
+    handler, go = gated()
+    server = await serve(handler, limits=Limits(connection_age=0.3))
+    async with GrpcCaller(server) as caller, caller.send_stream("wait") as stream:
+        await anext(stream)
+        for _ in range(3):
+            await eventually(lambda: caller.channel.get_state() is grpc.ChannelConnectivity.IDLE)
+            assert output(await caller.send("hello")) == "done"
+        go.set()
+        events = [event async for event in stream]
+    assert chunks(events) == ["done"] and state(events[-1]) == "COMPLETED"
+
+
+async def test_an_old_http_connection_says_that_it_closes_and_keeps_its_stream(serve):
+    handler, go = gated()
+    server = await serve(handler, limits=Limits(connection_age=0.3))
+    async with JsonRpcCaller(server) as caller, caller.send_stream("wait") as stream:
+        await anext(stream)
+
+        async def closes():
+            async with caller.session.get(f"{server.http_url}/healthz") as response:
+                return await response.read() and response.headers.get("Connection") == "close"
+
+        for _ in range(3):
+            assert not await closes()
+            await eventually(closes)
+        go.set()
+        assert state([event async for event in stream][-1]) == "COMPLETED"
+
+
+def serve_options():
+    return typer.main.get_command(app).commands["serve"].params
+
+
+def test_every_option_has_a_variable_that_kubernetes_never_injects():
+    names = [option.envvar for option in serve_options()]
+    assert all(name and name.startswith("A2A_") for name in names) and len(set(names)) == len(names)
+    assert not [name for name in names if re.search(r"_PORT($|_)|_SERVICE_HOST$", name)]
+
+
+async def test_options_come_from_the_environment(chores):
+    injected = {"A2A_PORT": "tcp://10.0.0.1:80", "A2A_GRPC_PORT": "tcp://10.0.0.1:1", "A2A_SERVICE_HOST": "10.0.0.1"}
+    given = {"A2A_STORE": "memory", "A2A_MAX_REQUEST": "1KiB", "A2A_LOG_FORMAT": "json"}
+    server = await chores(env=os.environ | injected | given)
+    assert server.log.startswith("{")
+    async with JsonRpcCaller(server) as caller:
+        with refused("TOO_LARGE"):
+            await caller.send("x" * 2000)
+
+
+def test_help_shows_defaults_as_people_write_them_and_no_secret():
+    environment = os.environ | {"COLUMNS": "300", "A2A_STORE": "postgresql://me:hunter2@db/tasks"}
+    shown = subprocess.check_output([sys.executable, "-m", "a2a_grpc", "serve", "--help"], env=environment, text=True)
+    assert all(f"[default: {value}]" in shown for value in ("16MiB", "7d", "5m", "15s")) and "hunter2" not in shown
+    for option in serve_options():
+        if parse := {"SIZE": units.size, "TIME": units.seconds}.get(option.metavar):
+            assert parse(option.default) == getattr(Limits(), option.name)
