@@ -63,7 +63,6 @@ class Relay:
                 return
             self._check_ids(event.id if isinstance(event, pb.Task) else event.task_id, event.context_id)
             self._begun = True
-            journal.touch()
             if isinstance(event, pb.TaskArtifactUpdateEvent):
                 self._add_artifact(event)
             elif isinstance(event, pb.TaskStatusUpdateEvent):
@@ -74,6 +73,9 @@ class Relay:
                 self._change_status(pb.TaskStatusUpdateEvent(status=event.status, metadata=event.metadata))
         except A2AError as error:
             raise _refused(error) from error
+        finally:
+            if self._begun and journal.outbox.records:
+                journal.touch()
         if first and keyed:
             await self._run.flush()  # a copy of this request may win its retry key, and then this code must stop
         elif not self.over:
