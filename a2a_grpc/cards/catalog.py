@@ -1,32 +1,49 @@
 """The cards of a server's agents."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import lru_cache
+from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 import orjson
 
 from a2a_grpc import types as pb
 from a2a_grpc.agent.agent import Agent
-from a2a_grpc.call import Entrance
+from a2a_grpc.call import Call, Entrance
 from a2a_grpc.cards.build import build_card
 from a2a_grpc.cards.site import Addresses, Site
+from a2a_grpc.errors import UnsupportedOperation
 from a2a_grpc.wire.cards import write_card
 from a2a_grpc.wire.dialects import DIALECTS, GRPC, JSONRPC
 from a2a_grpc.wire.operations import LEGACY
+
+if TYPE_CHECKING:
+    from a2a_grpc.cards.signer import Signer
 
 # Each agent has all of its HTTP routes under this and its id.
 AGENTS_PATH = "/agents"
 
 
 class Cards:
-    def __init__(self, agents: Mapping[str, Agent], site: Site, versions: tuple[str, ...], *, push: bool) -> None:
+    def __init__(
+        self, agents: Mapping[str, Agent], site: Site, versions: tuple[str, ...], *, push: bool, signer: "Signer | None"
+    ) -> None:
+        self.signer = signer
         self.site, self.versions = site, versions
         self._agents, self._push = agents, push
         self._document = lru_cache(maxsize=1024)(self._write)
 
     def card(self, agent: Agent, entrance: Entrance | None = None) -> pb.AgentCard:
         return self._build(agent, self.site.addresses(entrance))
+
+    async def extended(self, agent: Agent, call: Call) -> pb.AgentCard:
+        if agent.card_hook is None:
+            raise UnsupportedOperation("this agent has no extended card")
+        if changes := await agent.card_hook(call):
+            hook, agent = agent.card_hook, replace(agent, **changes)
+            agent.card_hook = hook
+        return self.card(agent, call.entrance)
 
     def document(self, agent: Agent, entrance: Entrance | None = None) -> bytes:
         """The public card, as it is served."""
@@ -36,7 +53,10 @@ class Cards:
         return orjson.dumps(write_card(self._build(agent, addresses)))
 
     def _build(self, agent: Agent, addresses: Addresses) -> pb.AgentCard:
-        return build_card(agent, self._interfaces(agent, addresses), push=self._push)
+        card = build_card(agent, self._interfaces(agent, addresses), push=self._push)
+        if self.signer:
+            self.signer.sign(card)
+        return card
 
     def _interfaces(self, agent: Agent, addresses: Addresses) -> Iterator[pb.AgentInterface]:
         alone, first = len(self._agents) == 1, agent.id == next(iter(self._agents))

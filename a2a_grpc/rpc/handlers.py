@@ -7,6 +7,7 @@ import grpc
 
 from a2a_grpc.call import Call
 from a2a_grpc.errors import A2AError, TooLarge
+from a2a_grpc.limits import UNCHECKED_BODY_BYTES
 from a2a_grpc.rpc.call import GrpcCall
 from a2a_grpc.service.service import Service, public_error
 from a2a_grpc.wire.dialects import DIALECTS, GRPC, Method
@@ -32,6 +33,8 @@ def _handler(
     async def serve(data: bytes, context: RpcContext) -> Any:
         try:
             call = _call(context, version, served)
+            if len(data) > UNCHECKED_BODY_BYTES:
+                await service.screen(call)
             if len(data) > limit:  # grpc refuses it sooner, unless the server is a user's own with a higher limit
                 raise TooLarge(f"the request is larger than the limit of {limit} bytes")
             result = await invoke(read(data), call)

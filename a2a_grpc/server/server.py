@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import grpc as grpcio
 from aiohttp import web
@@ -35,6 +35,10 @@ from a2a_grpc_bridge.access import Access, HostGuard
 from a2a_grpc_bridge.app import add_routes
 from a2a_grpc_bridge.probes import add_metrics, add_probes
 
+if TYPE_CHECKING:
+    from a2a_grpc.auth.jose import KeySource
+    from a2a_grpc.cards.signer import Signer
+
 _DEFAULT_PUSH = Push()
 
 
@@ -52,6 +56,7 @@ class Server:
         push: Push | None = _DEFAULT_PUSH,
         tls: Tls | None = None,
         allow_anonymous: bool = False,
+        signing_keys: "KeySource" = (),
         legacy: bool = True,
         public_url: str = "",
         public_grpc: str = "",
@@ -68,16 +73,17 @@ class Server:
         exposed = [Address.parse(address) for address in (grpc, http) if address]
         check_exposure(by_id.values(), exposed, tls, allow_anonymous=allow_anonymous)
         self.listeners = Listeners(grpc, http, metrics, tls, share_ports=share_ports)
-        self._site, self._mastra_prefix = Site(public_url, public_grpc), check_prefix(mastra_prefix)
+        signer = _signer(signing_keys) if signing_keys else None
+        self._site, self._mastra_prefix = Site(public_url, public_grpc, fixed=bool(signer)), check_prefix(mastra_prefix)
         self._access = Access(allowed_hosts, trusted_proxies, cors_origins)
-        self.cards = Cards(by_id, self._site, VERSIONS if legacy else (CURRENT,), push=bool(push))
+        self.cards = Cards(by_id, self._site, VERSIONS if legacy else (CURRENT,), push=bool(push), signer=signer)
 
         self._engine = engine = Engine(
             by_id, create_store(store) if isinstance(store, str) else store, limits or Limits()
         )
         self._upkeep = Upkeep(engine)
         self._sender = Sender(engine.store, push, engine.limits.lease) if push else None
-        self.service = Service(engine, Webhooks(engine.store, self._sender) if self._sender else None)
+        self.service = Service(engine, self.cards, Webhooks(engine.store, self._sender) if self._sender else None)
         self._add_telemetry(tracing=tracing, log_ids=log_ids)
         self._cleanup = AsyncExitStack()
 
@@ -201,6 +207,12 @@ class Server:
 
     async def __aexit__(self, *_: object) -> None:
         await self.stop()
+
+
+def _signer(keys: "KeySource") -> "Signer":
+    from a2a_grpc.cards.signer import Signer  # its libraries are slow to load
+
+    return Signer(keys)
 
 
 def _by_id(agents: Agent | Sequence[Agent]) -> dict[str, Agent]:

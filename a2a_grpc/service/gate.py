@@ -16,8 +16,9 @@ from a2a_grpc.validate import check_id
 
 @lru_cache(maxsize=1024)
 def _scope(agent_id: str, tenant: str, owner: str) -> str:
-    # Scopes are indexed, and an index entry has a size limit.
-    return make_scope(agent_id, tenant, owner if len(owner) <= MAX_ID_LENGTH else sha256(owner.encode()).hexdigest())
+    if len(owner) > MAX_ID_LENGTH or not owner.isprintable():  # an index takes only so much, and only valid text
+        owner = sha256(owner.encode(errors="surrogatepass")).hexdigest()
+    return make_scope(agent_id, tenant, owner)
 
 
 class Gate:

@@ -11,6 +11,7 @@ from a2a_grpc.agent.content import to_message
 from a2a_grpc.agent.context import Request
 from a2a_grpc.agent.skills import skill_of
 from a2a_grpc.call import Call
+from a2a_grpc.cards.catalog import Cards
 from a2a_grpc.engine import reading
 from a2a_grpc.engine.engine import Engine, Submission
 from a2a_grpc.engine.run import report_failure
@@ -36,11 +37,11 @@ def public_error(error: Exception) -> A2AError:
 
 
 class Service:
-    def __init__(self, engine: Engine, push: Webhooks | None) -> None:
+    def __init__(self, engine: Engine, cards: Cards, push: Webhooks | None) -> None:
         self.agents = engine.agents
         self.limits = engine.limits
         self.push = push
-        self._engine = engine
+        self._engine, self._cards = engine, cards
         self._gate = Gate(engine.agents, engine.limits)
         self.screen = self._gate.screen
 
@@ -142,8 +143,7 @@ class Service:
         return Empty()
 
     async def get_extended_card(self, request: pb.GetExtendedAgentCardRequest, call: Call) -> pb.AgentCard:
-        await self._gate.enter(call, request.tenant)
-        raise UnsupportedOperation("this agent has no extended card")
+        return await self._cards.extended(await self._gate.enter(call, request.tenant), call)
 
     def _webhooks(self) -> Webhooks:
         if self.push is None:

@@ -13,7 +13,7 @@ from a2a_grpc.wire.operations import LEGACY
 from a2a_grpc.wire.routes import LEGACY_PREFIX, routes
 from a2a_grpc.wire.status import rest_error
 from a2a_grpc_bridge.access import Access, HostGuard
-from a2a_grpc_bridge.cards import CardPage
+from a2a_grpc_bridge.cards import CardPage, key_set_page
 from a2a_grpc_bridge.jsonrpc import JsonRpc
 from a2a_grpc_bridge.mount import Handler, Mount
 from a2a_grpc_bridge.responses import EventSender, error_response
@@ -65,6 +65,8 @@ def _routes(mount: Mount, mastra_prefix: str) -> Iterator[tuple[str, str, Handle
         for name in ("agent-card.json", "agent.json"):
             yield "GET", f"{folder}/{name}", card
             yield "HEAD", f"{folder}/{name}", card
+    if mount.cards.signer:
+        yield "GET", "/.well-known/jwks.json", key_set_page(mount.cards.signer.key_set)
     # Tenants come last, so that none is mistaken for the start of another route.
     for base in (*bases, *(base + _TENANT for base in bases)):
         for (binding, version), dialect in DIALECTS.items():

@@ -7,7 +7,7 @@ from hashlib import sha256
 from aiohttp import web
 
 from a2a_grpc.limits import CARD_MAX_AGE
-from a2a_grpc_bridge.mount import Mount
+from a2a_grpc_bridge.mount import Handler, Mount
 
 
 class CardPage:
@@ -29,3 +29,11 @@ class CardPage:
         if unchanged:
             return web.Response(status=304, headers=headers)
         return web.Response(body=body, content_type="application/json", headers=headers)
+
+
+def key_set_page(body: bytes) -> Handler:
+    async def handle(request: web.Request) -> web.Response:
+        headers = {"Cache-Control": f"max-age={CARD_MAX_AGE}"}
+        return web.Response(body=body, content_type="application/json", headers=headers)
+
+    return handle

@@ -40,6 +40,8 @@ async def read_json(request: web.Request, service: Service, call: Call, *, optio
             size += len(chunk)
     except (web.RequestPayloadError, HttpProcessingError):
         raise ParseError("the request body is cut short or does not match its Content-Encoding") from None
+    if size > UNCHECKED_BODY_BYTES and not call.vouched_for:  # it had all arrived already
+        await service.screen(call)
     if size > limit:
         raise TooLarge(f"the request is larger than the limit of {limit} bytes")
     return {} if optional and not size else loads(b"".join(chunks))

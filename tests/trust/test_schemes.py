@@ -196,3 +196,27 @@ async def test_credentials_reach_no_log_error_or_store(serve, connect, caplog, s
     assert secret not in f"{seen} {caplog.text}"
     stored = b"".join(path.read_bytes() for path in tmp_path.glob("tasks.db*"))
     assert b"alice" in stored and secret.encode() not in stored
+
+
+@pytest.mark.parametrize("agents", [1, 2])
+async def test_a_large_request_is_checked_once_and_before_it_is_parsed(serve, stack, agents):
+    checked = []
+    scheme = ApiKey(lambda key: checked.append(key) or (key == "good" and "alice"))
+    server = await serve([guarded(scheme, name=f"Agent {number}") for number in range(agents)])
+    for kind in (GrpcCaller, JsonRpcCaller):
+        assert await stack.push_async_exit(kind(server)).send("x" * 100_000, headers={"X-API-Key": "good"})
+    assert checked == ["good", "good"]
+
+    garbage = b"\xff" * 100_000
+    with refused("UNAUTHENTICATED"):
+        await stack.push_async_exit(GrpcCaller(server)).call("SendMessage", garbage)
+    for path in ("/", "/message:send", "/v1/message:send"):
+        for options in ({}, {"compress": "gzip"}):
+            options |= {"data": garbage, "headers": {"Content-Type": "application/json"}}
+            async with aiohttp.request("POST", server.http_url + path, **options) as response:
+                assert response.status == 401
+    reader, writer = await asyncio.open_connection(*server.http_url.removeprefix("http://").split(":"))
+    head = "POST / HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\nContent-Length: 9000000\r\n\r\n"
+    writer.write(head.encode())
+    assert b" 401 " in await reader.readline()  # although the body has not been sent
+    writer.close()

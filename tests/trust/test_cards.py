@@ -1,0 +1,108 @@
+"""Signed and extended cards, as a server gives them."""
+
+import aiohttp
+import pytest
+from a2a.types import AgentCard
+from a2a.utils.signing import create_signature_verifier
+from google.protobuf.json_format import ParseDict
+
+from a2a_grpc import ApiKey, PermissionDenied, Server, Skill, UntrustedCard, verify_card
+from a2a_grpc.auth.jose import public_set
+from a2a_grpc.errors import ConfigurationError
+from tests.support.callers import GrpcCaller
+from tests.support.tasks import refused
+from tests.trust.agents import awkward
+from tests.trust.keys import key
+from tests.trust.support import ALICE, BOB, KEYS, guarded
+
+CARD, KEY_SET = "/.well-known/agent-card.json", "/.well-known/jwks.json"
+
+
+async def fetch(server, path, **headers):
+    async with aiohttp.request("GET", server.http_url + path, headers=headers) as response:
+        return await response.json() if response.ok else response.status
+
+
+async def test_the_served_card_verifies_with_the_served_keys(serve):
+    coming = key("ES256", "next").as_dict()
+    server = await serve(awkward(), signing_keys=[key(), key("EdDSA"), coming])
+    card, keys = await fetch(server, CARD), await fetch(server, KEY_SET)
+    assert [each["kid"] for each in keys["keys"]] == [key().kid, key("EdDSA").kid, coming["kid"]]
+    assert not any("d" in each for each in keys["keys"])
+    assert card == await fetch(server, CARD)
+    for trusted in (server.http_url + KEY_SET, key(), key("EdDSA")):
+        assert (await verify_card(card, trusted))["url"] == card["url"]
+    with pytest.raises(UntrustedCard):
+        await verify_card(card, coming)
+    verify = create_signature_verifier(lambda *_: key().as_pem(), ["ES256"])
+    verify(ParseDict(card, AgentCard(), ignore_unknown_fields=True))
+
+
+async def test_a_caller_cannot_get_their_own_host_signed(serve):
+    server = await serve(guarded(), signing_keys=[key()], trusted_proxies=["127.0.0.1"])
+    card = await fetch(server, CARD, **{"Host": "theirs.localhost", "X-Forwarded-Host": "theirs.example"})
+    assert card == await fetch(server, CARD) and "theirs" not in str(card)
+
+
+async def test_without_keys_nothing_is_signed_or_published(serve):
+    server = await serve(guarded())
+    assert "signatures" not in await fetch(server, CARD) and await fetch(server, KEY_SET) == 404
+
+
+def test_keys_that_cannot_sign_are_refused_at_once():
+    for keys, complaint in [
+        ([key().as_pem()], "no private key"),
+        ([key().as_dict(private=True, alg="RS256")], "cannot sign with RS256"),
+        ([key(), key("EdDSA").as_dict(private=True, kid=key().kid)], "same id"),
+        ([key("ES256", str(number)) for number in range(11)], "at most 10"),
+    ]:
+        with pytest.raises(ConfigurationError, match=complaint):
+            Server(guarded(), store="memory", signing_keys=keys)
+
+
+async def test_the_command_signs(spawn, tmp_path):
+    (path := tmp_path / "key.pem").write_bytes(key().as_pem(private=True))
+    server = await spawn("tests.trust.agents:anonymous", "--store", "memory", "--signing-key", path)
+    assert await verify_card(await fetch(server, CARD), public_set([key()]))
+
+
+@pytest.fixture
+def shop():
+    agent = guarded(ApiKey(KEYS), skills=[Skill("Browse", "For all")])
+
+    @agent.extended_card
+    def card(call):
+        if call.tenant == "closed":
+            raise PermissionDenied("no such customer")
+        if call.principal.id == "alice":
+            return {"skills": [*agent.skills, Skill("Refund", "For staff")], "description": f"Desk {call.tenant}"}
+        return None
+
+    return agent
+
+
+def skills(card):
+    return [skill["id"] for skill in card["skills"]]
+
+
+async def test_each_caller_gets_their_own_extended_card(serve, connect, shop):
+    server = await serve(shop)
+    caller = connect(server)
+    for headers, expected in [(ALICE, ["browse", "refund"]), (BOB, ["browse"]), (ALICE, ["browse", "refund"])]:
+        assert skills(await caller.call("GetExtendedAgentCard", {}, headers)) == expected
+    public = await fetch(server, CARD, **ALICE)
+    assert skills(public) == ["browse"] and public["capabilities"]["extendedAgentCard"]
+
+
+async def test_an_extended_card_differs_by_tenant_and_is_signed(serve, stack, shop):
+    caller = stack.push_async_exit(GrpcCaller(await serve(shop, signing_keys=[key()])))
+    for tenant in ("north", "south"):
+        card = await verify_card(await caller.call("GetExtendedAgentCard", {"tenant": tenant}, ALICE), key())
+        assert card["description"] == f"Desk {tenant}" and card["capabilities"]["extendedAgentCard"]
+    with refused("PERMISSION_DENIED"):
+        await caller.call("GetExtendedAgentCard", {"tenant": "closed"}, ALICE)
+
+
+async def test_an_agent_without_the_hook_has_no_extended_card(serve, connect):
+    with refused("UNSUPPORTED_OPERATION"):
+        await connect(await serve(guarded())).call("GetExtendedAgentCard", {})
