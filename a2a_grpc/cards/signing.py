@@ -67,7 +67,7 @@ async def verify_card(
                 if hint not in found:
                     found[hint] = await _ask(provider, *hint)
                 if registry.verifies(signed, found[hint]):
-                    return json.loads(payload)  # type: ignore[no-any-return]
+                    return _read(payload)
     if not found:
         raise UntrustedCard(f"the card has no well-formed signature made with {', '.join(algorithms)}")
     if not any(found.values()):
@@ -105,12 +105,17 @@ def _attach(signature: Any, payload: str, registry: Registry) -> jws.CompactSign
 
 def _payloads(document: Json) -> list[bytes]:
     """The distinct ones, starting with the one that covers most."""
-    forms = [{name: value for name, value in document.items() if name != "signatures"}]
+    forms = [_read(json.dumps({name: value for name, value in document.items() if name != "signatures"}))]
     with suppress(A2AError):  # a document that is no 1.0 card can still be signed as it is
         forms.append(to_json(from_json(forms[0], pb.AgentCard)))
         forms.append(_without_empties(forms[1]))
-    # In canonical JSON every number is a double, and rfc8785 refuses integers past 2**53.
-    return list(dict.fromkeys(rfc8785.dumps(json.loads(json.dumps(form), parse_int=float)) for form in forms))
+    return list(dict.fromkeys(rfc8785.dumps(_read(json.dumps(form))) for form in forms))
+
+
+def _read(text: str | bytes) -> Json:
+    """A signature covers each number as a double, and so not the last digits of a huge integer."""
+    document: Json = json.loads(text, parse_int=lambda digits: (int if abs(float(digits)) < 2**53 else float)(digits))
+    return document
 
 
 def _without_empties(value: Any) -> Any:

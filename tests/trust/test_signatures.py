@@ -13,6 +13,7 @@ from joserfc.jwk import OctKey, RSAKey
 from a2a_grpc.auth.jose import public_set, read_keys
 from a2a_grpc.cards.signing import UntrustedCard, sign_card, verify_card
 from a2a_grpc.errors import ConfigurationError
+from a2a_grpc.wire.cards import read_card
 from tests.trust.keys import key
 
 CARD = {
@@ -160,3 +161,11 @@ def test_bad_keys_are_refused_without_being_quoted(tmp_path):
         with pytest.raises(ConfigurationError, match=complaint) as caught:
             read_keys(source)
         assert "secret" not in str(caught.value)
+
+
+async def test_a_huge_number_may_be_written_as_javascript_does():
+    signed = sign_card(CARD, [key()])
+    signed["signatures"] = signed["signatures"][:1]
+    rewritten = json.loads(json.dumps(signed).replace(str(2**60), "1152921504606847000"))
+    assert rewritten != signed
+    assert read_card(await verify_card(rewritten, key())).name == CARD["name"]
