@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from a2a_grpc.cli.bench import bench, bench_compare
 from a2a_grpc.cli.keygen import keygen
 from a2a_grpc.cli.serve import ServeCommand, serve
 from a2a_grpc.errors import ConfigurationError
@@ -11,6 +12,8 @@ from a2a_grpc.errors import ConfigurationError
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command(cls=ServeCommand)(serve)
 app.command()(keygen)
+app.command()(bench)
+app.command()(bench_compare)
 
 
 @app.callback()

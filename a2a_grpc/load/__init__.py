@@ -1,0 +1,1 @@
+"""The load generator behind `a2a-grpc bench`."""

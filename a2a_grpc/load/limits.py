@@ -1,0 +1,8 @@
+"""The load generator's bounds."""
+
+from a2a_grpc.limits import MIB
+
+# A payload file or a saved result.
+MAX_LOAD_FILE_BYTES = 64 * MIB
+# Calls or subscribers in flight.
+MAX_LOAD_CALLS = 100_000

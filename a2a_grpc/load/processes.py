@@ -1,0 +1,97 @@
+"""Runs a plan in generator processes. The parent only watches, so that drawing progress delays no call."""
+
+import asyncio
+import gc
+import multiprocessing
+import resource
+import signal
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from multiprocessing.connection import Connection, wait
+from time import monotonic
+from typing import Any
+
+import uvloop
+
+from a2a_grpc import types as pb
+from a2a_grpc.client.link import Settings
+from a2a_grpc.errors import ConfigurationError, RemoteError
+from a2a_grpc.load.caller import open_caller
+from a2a_grpc.load.generator import Generator
+from a2a_grpc.load.limits import MAX_LOAD_CALLS
+from a2a_grpc.load.plan import Plan
+from a2a_grpc.load.report import Report, summarize
+from a2a_grpc.load.tally import Tally
+
+_PROGRESS_SECONDS = 0.5
+
+
+def run(
+    plan: Plan, interface: pb.AgentInterface, settings: Settings, on_progress: Callable[[float, int, int], None]
+) -> Report:
+    """`on_progress` gets the seconds since the warm-up began, and the calls that have succeeded and failed."""
+    context = multiprocessing.get_context("spawn")  # grpc does not survive a fork
+    with ExitStack() as cleanup:
+        pipes: list[Any] = []
+        for number in range(plan.processes):
+            pipe, theirs = context.Pipe()
+            process = context.Process(
+                target=_work, args=(plan, interface.SerializeToString(), settings, number, theirs)
+            )
+            process.start()
+            theirs.close()
+            cleanup.callback(process.join)
+            cleanup.callback(process.kill)
+            pipes.append(pipe)
+        for pipe in pipes:
+            _receive(pipe)  # it has connected
+        total, counts, begin = Tally(), {}, monotonic()
+        for pipe in pipes:
+            pipe.send(begin)
+        while pipes:
+            for pipe in wait(pipes):  # type: ignore[assignment]
+                if isinstance(news := _receive(pipe), Tally):
+                    total.merge(news)
+                    pipes.remove(pipe)
+                else:
+                    counts[pipe] = news
+                    on_progress(monotonic() - begin, *map(sum, zip(*counts.values(), strict=True)))
+    return summarize(plan, interface, total)
+
+
+def _receive(pipe: Any) -> Any:
+    try:
+        news = pipe.recv()
+    except (EOFError, ConnectionError):
+        raise ConfigurationError("a generator process died, so there is no result") from None
+    if isinstance(news, Exception):
+        raise news
+    return news
+
+
+def _work(plan: Plan, interface: bytes, settings: Settings, number: int, pipe: Connection) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends us
+    with suppress(ValueError, OSError):  # over HTTP, each call in flight holds a socket
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, MAX_LOAD_CALLS + 1024)), hard))
+    with suppress(BrokenPipeError, EOFError):  # the parent has gone, and the load stops with it
+        try:
+            uvloop.run(_generate(plan, pb.AgentInterface.FromString(interface), settings, number, pipe))
+        except (ConfigurationError, RemoteError, TimeoutError) as error:
+            pipe.send(error)
+
+
+async def _generate(
+    plan: Plan, interface: pb.AgentInterface, settings: Settings, number: int, pipe: Connection
+) -> None:
+    async with open_caller(interface, settings) as caller:
+        generator = Generator(plan, caller, number)
+        gc.freeze()  # a full collection of what is loaded would show up as the agent's latency
+        pipe.send(None)
+        job = asyncio.create_task(generator.run(pipe.recv()))
+        try:
+            while not (await asyncio.wait([job], timeout=_PROGRESS_SECONDS))[0]:
+                pipe.send((generator.tally.succeeded, generator.tally.errors.total()))
+        finally:
+            job.cancel()
+        pipe.send(job.result())

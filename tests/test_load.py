@@ -1,0 +1,264 @@
+import asyncio
+import itertools
+import json
+import pickle
+import sys
+import time
+
+import pytest
+
+from a2a_grpc import Agent, Failed, InputRequired, Rejected, connect
+from a2a_grpc import types as pb
+from a2a_grpc.errors import ConfigurationError
+from a2a_grpc.load import page
+from a2a_grpc.load.caller import open_caller
+from a2a_grpc.load.compare import Thresholds, compare, read_run
+from a2a_grpc.load.generator import Generator
+from a2a_grpc.load.payloads import make_payload, read_payloads
+from a2a_grpc.load.plan import Plan
+from a2a_grpc.load.report import summarize
+from a2a_grpc.load.tally import Tally
+
+
+async def load(server, *payloads, options=None, **settings):
+    settings = {"calls": 6, "concurrency": 3, "duration": 60, **settings}
+    plan = Plan([make_payload(each) for each in payloads or ["hi"]], **settings)
+    async with (
+        connect(server.http_url, **options or {}) as client,
+        open_caller(client.interface, client.link.settings) as caller,
+    ):
+        return summarize(plan, client.interface, await Generator(plan, caller).run(time.monotonic()))
+
+
+def errors(report):
+    return {kind: error["count"] for kind, error in report["errors"].items()}
+
+
+async def talk(ctx):
+    if ctx.text == "ask":
+        raise InputRequired("And?")
+    for chunk in ("one ", "two ", ctx.text):
+        yield chunk
+        await asyncio.sleep(0.002)
+
+
+@pytest.mark.parametrize("version", ["1.0", "0.3"])
+@pytest.mark.parametrize("binding", ["grpc", "jsonrpc", "rest"])
+@pytest.mark.parametrize(
+    ("scenario", "payload", "counts"),
+    [
+        ("send", {"text": "go"}, {}),
+        ("stream", {"text": "go"}, {"first_chunk": 6, "chunk_gap": 12}),
+        ("multi-turn", {"text": "ask", "answers": ["ask", "go"]}, {"turn": 18}),
+        ("fan-out", {"text": "ask", "answers": ["go"]}, {"turn": 6, "first_chunk": 24, "chunk_gap": 48}),
+    ],
+)
+async def test_each_scenario_on_each_interface(serve, binding, version, scenario, payload, counts):
+    options = {"binding": binding, "version": version}
+    payload = payload | {"expect": "one two go"}
+    report = await load(await serve(talk), payload, options=options, scenario=scenario, subscribers=4)
+    assert (errors(report), report["succeeded"], report["version"]) == ({}, 6, version)
+    assert {name: timing["count"] for name, timing in report["timings"].items()} == {"latency": 6, **counts}
+
+
+async def test_payloads_go_in_turn_with_new_ids_and_later_turns_keep_the_context(serve):
+    seen = []
+
+    async def note(ctx):
+        seen.append(ctx.message)
+
+    payloads = [{"text": text, "answers": ["more"]} for text in "ab"]
+    await load(await serve(note), *payloads, scenario="multi-turn", concurrency=1, calls=3)
+    assert [message.parts[0].text for message in seen] == ["a", "more", "b", "more", "a", "more"]
+    assert len({message.message_id for message in seen}) == 6
+    assert len({message.context_id for message in seen}) == 3
+
+
+@pytest.mark.parametrize("scenario", ["send", "stream"])
+async def test_errors_are_sorted_by_kind_and_never_count_as_speed(serve, scenario):
+    async def handler(ctx):
+        return {"fail": Failed("no luck"), "reject": Rejected("no"), "ask": InputRequired("?")}.get(ctx.text, "fine")
+
+    agent = Agent("Test", "Fails on request", input_modes=["text/plain"])
+    agent.handler(handler)
+    payloads = "fail", "reject", "ask", {"text": "x", "expect": "other"}, {"parts": [{"data": {}}]}, "good"
+    report = await load(await serve(agent), *payloads, scenario=scenario)
+    kinds = "TASK_FAILED TASK_REJECTED TASK_INPUT_REQUIRED UNEXPECTED_TEXT CONTENT_TYPE_NOT_SUPPORTED"
+    assert errors(report) == dict.fromkeys(kinds.split(), 1)
+    assert report["errors"]["TASK_FAILED"]["example"] == "no luck"
+    assert report["timings"]["latency"]["count"] == round(report["calls_per_second"] * report["seconds"]) == 1
+
+
+async def test_a_silent_agent_times_out_and_so_do_the_calls_queued_behind_it(serve):
+    async def hang(ctx):
+        await asyncio.Future()
+
+    report = await load(await serve(hang), rate=1000, concurrency=1, timeout=0.05)
+    assert (errors(report), report["timings"]) == ({"TIMEOUT": 6}, {})
+    assert "No call succeeded" in page.render(report)
+
+
+async def test_a_fixed_rate_charges_a_stall_to_every_call_that_it_held_up(serve):
+    pauses = itertools.chain([0.5], itertools.repeat(0))
+
+    async def stall_once(ctx):
+        await asyncio.sleep(next(pauses))
+
+    report = await load(await serve(stall_once), rate=100, concurrency=1, calls=None, duration=0.195)
+    assert report["succeeded"] == 20
+    assert report["timings"]["latency"]["p50"] > 300  # none can end before 0.5 s, and all were due by 0.2 s
+    assert any("100 calls a second were due" in warning for warning in report["warnings"])
+
+
+class Scripted:
+    """An agent that breaks the protocol: each stream gets the next script."""
+
+    def __init__(self, *scripts):
+        self._scripts = itertools.cycle(scripts)
+
+    async def call(self, operation, request):
+        return pb.SendMessageResponse(task={"id": "t"})
+
+    async def stream(self, operation, request):
+        await asyncio.sleep(0)
+        for event in next(self._scripts):
+            yield event
+
+
+def snapshot(state, text=""):
+    artifacts = [{"artifact_id": "a", "parts": [{"text": text}]}]
+    return pb.StreamResponse(task={"id": "t", "status": {"state": state}, "artifacts": artifacts})
+
+
+@pytest.mark.parametrize(
+    ("scenario", "scripts", "kind"),
+    [
+        ("stream", [[snapshot(pb.TASK_STATE_WORKING)]], "UNFINISHED"),
+        ("stream", [[]], "UNFINISHED"),
+        ("fan-out", [[]], "UNFINISHED"),
+        ("fan-out", [[snapshot(pb.TASK_STATE_COMPLETED, text)] for text in "ab"], "SUBSCRIBERS_DIFFER"),
+    ],
+)
+async def test_streams_that_end_cleanly_are_still_checked(scenario, scripts, kind):
+    plan = Plan([make_payload("hi")], scenario, calls=1)
+    assert (await Generator(plan, Scripted(*scripts)).run(time.monotonic())).errors == {kind: 1}
+
+
+async def test_calls_that_end_in_the_warm_up_are_left_out():
+    begin, made = time.monotonic(), []
+
+    async def scenario(attempt):
+        made.append(time.monotonic())
+        await asyncio.sleep(0.001)
+
+    plan = Plan([make_payload("hi")], concurrency=1, warmup=1000.1, calls=3)
+    tally = await Generator(plan, None, scenario=scenario).run(begin - 1000)
+    assert tally.succeeded in (3, 4)  # one may straddle the end of the warm-up
+    assert made[0] > begin + 0.09 or len(made) > tally.succeeded
+
+
+async def test_a_generator_that_cannot_keep_up_says_so():
+    async def hog(attempt):
+        time.sleep(0.03)
+        await asyncio.sleep(0)
+
+    plan = Plan([make_payload("hi")], concurrency=2, calls=10)
+    report = summarize(plan, pb.AgentInterface(), await Generator(plan, None, scenario=hog).run(time.monotonic()))
+    assert report["generator"]["limited"]
+    assert "The generator was the limit" in report["warnings"][0]
+    assert not summarize(plan, pb.AgentInterface(), Tally(seconds=1, cpu=0.5))["generator"]["limited"]
+
+
+def test_percentiles_come_from_all_the_processes_samples():
+    total = Tally()
+    for times in ([0.001] * 980, [0.5] * 20):
+        part = Tally()
+        part.timings["latency"].add_all(times)
+        total.merge(pickle.loads(pickle.dumps(part)))
+    assert total.timings["latency"].at(50, 97, 99) == pytest.approx([1, 1, 500], rel=0.001)
+
+
+def test_a_payload_file_with_a_bom_and_crlf_reads_like_a_clean_one(tmp_path):
+    lines = ['"caf\u00e9 \u2028"', "", '{"parts": [{"data": {"n": 1}}], "expect": "x", "answers": ["a"]}']
+    (tmp_path / "clean").write_bytes("\n".join(lines).encode())
+    (tmp_path / "windows").write_bytes("\r\n".join(lines).encode("utf-8-sig"))
+    first, second = read_payloads(tmp_path / "windows", expect="default")
+    assert [first, second] == read_payloads(tmp_path / "clean", expect="default")
+    assert pb.Message.FromString(first.turns[0]).parts[0].text == "caf\u00e9 \u2028"
+    assert (first.expect, second.expect, len(second.turns)) == ("default", "x", 2)
+
+
+@pytest.mark.parametrize(
+    ("content", "complaint"),
+    [
+        (b"\n", "no payloads"),
+        (b'"ok"\nplain text', "line 2: not valid JSON"),
+        (b'{"text": "a", "expcet": "b"}', "'expcet' is not one of"),
+        (b'{"text": "a", "answers": [{}]}', r"answers\[0\]: needs either"),
+        (b'{"parts": []}', "parts"),
+        (b'{"parts": [{"data": NaN}]}', r"parts\[0\].data"),
+        ('"caf\u00e9"'.encode("utf-16"), "not UTF-8"),
+    ],
+)
+def test_a_bad_payload_file_is_refused_with_the_cause(tmp_path, content, complaint):
+    (tmp_path / "payloads").write_bytes(content)
+    with pytest.raises(ConfigurationError, match=complaint):
+        read_payloads(tmp_path / "payloads")
+
+
+def saved(path, rate=100, p99=50, errors=0, concurrency=32):
+    run = {"calls_per_second": rate, "error_percent": errors, "timings": {"latency": {"p50": 0.1, "p99": p99}}}
+    path.write_text(json.dumps(run | {"load": {"concurrency": concurrency}, "generator": {"limited": False}}))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("after", "failing"),
+    [
+        ({"rate": 91, "p99": 59}, []),
+        ({"rate": 89}, ["Calls a second"]),
+        ({"p99": 61}, ["Latency p99, ms"]),
+        ({"rate": 500, "errors": 0.1}, ["Errors, %"]),
+    ],
+)
+def test_a_comparison_fails_only_past_a_threshold(tmp_path, after, failing):
+    runs = read_run(saved(tmp_path / "a")), read_run(saved(tmp_path / "b", **after))
+    assert [change.name for change in compare(*runs, Thresholds(10, 20, 0, 1)) if not change.passed] == failing
+
+
+async def command(*arguments):
+    pipes = {"stdout": asyncio.subprocess.PIPE, "stderr": asyncio.subprocess.PIPE}
+    process = await asyncio.create_subprocess_exec(sys.executable, "-m", "a2a_grpc", *map(str, arguments), **pipes)
+    out, err = await process.communicate()
+    return process.returncode, out.decode(), err.decode()
+
+
+async def test_the_command_adds_up_its_processes_and_keeps_remote_text_as_text(serve, tmp_path):
+    async def handler(ctx):
+        return Failed("<script>[bold]\x1b[2J") if ctx.text == "bad" else "fine"
+
+    server = await serve(handler)
+    (payloads := tmp_path / "payloads.jsonl").write_text('"good"\n"good"\n"bad"\n')
+    result, report = tmp_path / "run.json", tmp_path / "run.html"
+    options = ["--payloads", payloads, "--processes", 2, "--calls", 9, "--warmup", 0, "--duration", "1m"]
+    code, out, _ = await command("bench", server.http_url, *options, "--save", result, "--html", report)
+
+    run = json.loads(result.read_bytes())
+    assert (code, run["succeeded"], errors(run)) == (1, 6, {"TASK_FAILED": 3})
+    assert "<script>[bold]" in out and "\x1b" not in out
+    assert "&lt;script&gt;" in report.read_text() and "<script" not in report.read_text()
+    assert (await command("bench-compare", result, result))[0] == 1
+    assert (await command("bench-compare", result, result, "--max-errors", 50))[0] == 0
+
+
+async def test_mistakes_end_with_a_message_and_no_load(serve, tmp_path):
+    server, stopped = await serve(talk), await serve(talk)
+    await stopped.stop(0)
+    results = await asyncio.gather(
+        command("bench", f"grpc://{stopped.grpc_address}"),
+        command("bench", server.http_url, "--scenario", "multi-turn"),
+        command("bench", server.http_url, "--html", tmp_path / "missing/report.html"),
+        command("bench-compare", saved(tmp_path / "a"), saved(tmp_path / "b", concurrency=8)),
+    )
+    for (code, _, err), cause in zip(results, ["connect", "--answer", "cannot write", "different loads"], strict=True):
+        assert code > 1 and cause in err and "Traceback" not in err
