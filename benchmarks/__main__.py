@@ -1,6 +1,7 @@
 """Measures the chosen sections. A run of whole sections at full size also rewrites the results page and the chart."""
 
 import argparse
+import gc
 import json
 import platform
 import re
@@ -8,6 +9,7 @@ import resource
 import shutil
 import subprocess
 import sys
+import tempfile
 import time
 import traceback
 from importlib.metadata import version
@@ -17,9 +19,12 @@ import psutil
 import uvloop
 
 from benchmarks import chart, page
-from benchmarks.bench import SCRATCH, Bench, Settings
+from benchmarks.bench import Bench, Settings
 from benchmarks.processes import ROOT
 from benchmarks.sections import SECTIONS
+
+# Unlike /tmp, this is on a disk, where fsync is real.
+SCRATCH = "/var/tmp"
 
 
 def read_arguments():
@@ -89,10 +94,13 @@ async def main():
         return save(folder, {})
     settings = Settings(arguments.quick, arguments.seconds, arguments.repeats, arguments.row, arguments.column)
     whole, failed = settings == Settings(), False
+    tempfile.tempdir = SCRATCH
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65536), most_files))  # a socket for each idle stream
     for name in arguments.sections or SECTIONS:
         section, start = SECTIONS[name], time.monotonic()
+        gc.collect()
+        gc.freeze()  # the harness's own objects are no part of any client's cost
         print(f"## {section.title} ({name})", flush=True)
         result = await measure(section, settings)
         print(f"\n{page.tables(section, result, whole) or 'Nothing matches.'}\n", flush=True)

@@ -10,11 +10,11 @@ from contextlib import AsyncExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from benchmarks import processes
 from benchmarks.processes import Server
+from tests.support.postgres import Postgres
 
 IN_FLIGHT = 32
-# Unlike /tmp, this is on a disk, where fsync is real.
-SCRATCH = "/var/tmp"
 # A case that is slow even at its smallest stops repeating once it has two samples and has taken this long.
 _CASE_SECONDS = 25
 
@@ -31,17 +31,30 @@ class Case:
     drive: Callable[[int], Awaitable[dict | None]]
     units: int = 1  # tasks or events in a call
     least: int = IN_FLIGHT  # calls in a repeat
+    most: int = 10**9
     check: Callable[[], Awaitable[None]] | None = None  # runs before each repeat, outside the timing
     prepare: Callable[[int], Awaitable[None]] | None = None  # the same, given the number of calls
 
 
-class ThisProcess:
-    """The meter for work that the harness does itself."""
-
+class _ThisProcess:
     cpu = staticmethod(time.process_time)
 
     async def settle(self):
         pass
+
+
+def in_this_process(call, units=1):
+    """A case for work that the harness does itself, in a loop too plain to add to the cost."""
+
+    async def drive(calls):
+        async def work():
+            for _ in numbers:
+                await call()
+
+        numbers = iter(range(calls))
+        await asyncio.gather(*(work() for _ in range(IN_FLIGHT)))
+
+    return Case(_ThisProcess(), drive, units)
 
 
 @dataclass
@@ -64,7 +77,8 @@ class Bench(AsyncExitStack):
         super().__init__()
         self._settings = settings
         self._numbers = itertools.count()
-        self._folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="a2a-bench-", dir=SCRATCH)))
+        self._folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="a2a-bench-")))
+        self._ours, self._postgres = {}, None
         self.quick = settings.quick
         self.cells = {}
 
@@ -84,10 +98,22 @@ class Bench(AsyncExitStack):
     def sqlite(self):
         return f"sqlite:///{self.path('.db')}"
 
-    async def serve(self, command):
-        server = Server(command, self.path(".log"))
+    def postgres(self):
+        """The section's one database, with PostgreSQL's default durability."""
+        self._postgres = self._postgres or self.enter_context(Postgres())
+        return self._postgres.url
+
+    async def serve(self, command, **variables):
+        server = Server(command, self.path(".log"), variables)
         self.callback(server.stop)
         return await server.ready()
+
+    async def ours(self, store):
+        """The section's one server on this store, at default settings."""
+        if store not in self._ours:
+            url = self.postgres() if store == "PostgreSQL" else self.sqlite() if store == "SQLite" else store
+            self._ours[store] = await self.serve(processes.ours(url))
+        return self._ours[store]
 
     def record(self, row, column, **figures):
         cell = self.cells.setdefault(row, {}).setdefault(column, {})
@@ -105,7 +131,7 @@ class Bench(AsyncExitStack):
             self.cells.setdefault(row, {}).update({column: {"error": reason[:300]} for column in columns})
 
     async def side_by_side(self, servers, workloads, **timing):
-        """Every workload on every server. `servers` maps each row to a function that gives its command."""
+        """Every h2load workload on every server. `servers` maps each row to a function that gives its command."""
         cases, workloads = {}, self.columns(workloads)
         for row, command in self.rows(servers).items() if workloads else ():
             with self.attempt(row, *workloads):
@@ -114,10 +140,21 @@ class Bench(AsyncExitStack):
         order = list(workloads)
         await self.compare(dict(sorted(cases.items(), key=lambda item: order.index(item[0][1]))), **timing)
 
+    async def grid(self, rows, columns, make_case, **timing):
+        """Compares the cases that `make_case(row, column)` gives for the values of two tables. None is a blank."""
+        cases = {}
+        for (row, across), (column, down) in itertools.product(self.rows(rows).items(), self.columns(columns).items()):
+            with self.attempt(row, column):
+                if case := await make_case(across, down):
+                    cases[row, column] = case
+        await self.compare(cases, **timing)
+
     async def compare(self, cases, seconds=1.0, repeats=3):
         """Warms each case up, then takes one sample of each in turn, so that a slow minute slows them all."""
         seconds = self._settings.seconds or (seconds / 3 if self.quick else seconds)
         repeats = self._settings.repeats or (1 if self.quick else repeats)
+        for row, column in cases:
+            self.cells.setdefault(row, {}).setdefault(column, {})
         calls, spent = {}, dict.fromkeys(cases, 0.0)
         for place, case in cases.items():
             with self.attempt(*place):
@@ -134,14 +171,14 @@ class Bench(AsyncExitStack):
 
 
 def _fitting(case, rate, seconds):
-    return max(case.least, round(rate * seconds))
+    return min(max(case.least, round(rate * seconds)), case.most)
 
 
 async def _warm_up(case, seconds):
     """Gives the number of calls that take about `seconds`."""
     calls = min(case.least, 2)
-    while (elapsed := (await _sample(case, calls))[0]) < seconds / 3:
-        calls = int(calls * min(max(seconds / 2 / elapsed, 2), 16))
+    while (elapsed := (await _sample(case, calls))[0]) < seconds / 3 and calls < case.most:
+        calls = min(int(calls * min(max(seconds / 2 / elapsed, 2), 16)), case.most)
     return _fitting(case, calls / elapsed, seconds)
 
 

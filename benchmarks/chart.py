@@ -2,7 +2,7 @@
 
 from html import escape
 
-from benchmarks.page import number
+from a2a_grpc.load.report import number
 from benchmarks.section import middle
 from benchmarks.sections.versus import JS, OURS, OURS_SQLITE, SDK, SDK_SQLITE, WORKLOADS
 

@@ -43,6 +43,13 @@ def _send(binding, version, text, streams):
     return "/", orjson.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params})
 
 
+async def _count_completed(server):
+    request = pb.ListTasksRequest(status=pb.TASK_STATE_COMPLETED, page_size=1).SerializeToString()
+    async with grpc.aio.insecure_channel(server.grpc_address) as channel:
+        reply = await channel.unary_unary("/lf.a2a.v1.A2AService/ListTasks")(request)
+    return pb.ListTasksResponse.FromString(reply).total_size
+
+
 @dataclass
 class Workload:
     """A blocking SendMessage, or with `chunks` a stream of that many."""
@@ -51,23 +58,33 @@ class Workload:
     chunks: int = 0
     version: str = "1.0"
     in_flight: int = IN_FLIGHT
+    pause: float = 0  # between chunks
+    asks: bool = False  # the task parks with a question
     merged: bool = False  # chunks may share an event
 
     def __post_init__(self):
-        text = f"stream {self.chunks}" if self.chunks else "reply"
+        text = f"stream {self.chunks} {self.pause}" if self.chunks else "ask" if self.asks else "reply"
         self.path, self.body = _send(self.binding, self.version, text, bool(self.chunks))
 
     def on(self, server: Server):
-        sizes = []
+        sizes, completed = [], []
 
         async def check():
-            sizes.append(await self._sample(server))
+            if not sizes or not (self.pause or self.chunks > 10_000):  # those take seconds
+                sizes.append(await self._sample(server))
+            if self.merged:
+                completed.append(await _count_completed(server))
 
         async def drive(calls):
             received, latencies = await asyncio.to_thread(self._run, server, calls)
             # h2load sees neither grpc-status nor JSON-RPC errors, but an error is never the size of a reply.
             low, high = min(sizes) * (1 - _SIZE_TOLERANCE), max(sizes) * (1 + _SIZE_TOLERANCE)
-            if received / calls < low or (received / calls > high and not self.merged):
+            if self.merged:  # sizes depend on timing, so the server's own count stands in
+                if await _count_completed(server) - completed[-1] != calls or received < calls * self.chunks * len(
+                    CHUNK
+                ):
+                    raise Failure("some tasks did not complete, or some text did not arrive")
+            elif not low <= received / calls <= high:
                 raise Failure(f"replies averaged {received / calls:.0f} bytes, and a right one has {sizes[-1]}")
             return {"p50": percentile(latencies, 50) / 1000, "p99": percentile(latencies, 99) / 1000}
 
@@ -95,11 +112,14 @@ class Workload:
     async def _sample(self, server):
         """Makes one call, checks the whole reply, and gives its size."""
         size, events = await (self._sample_grpc if self.binding == "gRPC" else self._sample_http)(server)
-        counts, expected = [event.count(CHUNK) for event in events], self.chunks or 1
-        if not events or not re.search("TASK_STATE_COMPLETED|completed", events[-1]):
+        counts, expected = [event.count(CHUNK) for event in events], self.chunks or int(not self.asks)
+        if not events or not re.search("INPUT_REQUIRED" if self.asks else "COMPLETED|completed", events[-1]):
             raise Failure(f"the task did not complete: {events[-1:]}")
         if sum(counts) != expected or (max(counts) > 1 and not self.merged):
             raise Failure(f"expected {expected} chunks, one an event, and got {sum(counts)} in {len(events)} events")
+        states = re.findall("SUBMITTED|WORKING|COMPLETED", " ".join(events).upper())
+        if self.chunks and states != ["SUBMITTED", "WORKING", "COMPLETED"]:
+            raise Failure(f"every server must send the same events, and this one sent the states {states}")
         return size
 
     async def _sample_grpc(self, server):

@@ -2,11 +2,13 @@
 
 from statistics import median
 
+from a2a_grpc.load.report import number
+
 _INTRODUCTION = """\
 # Benchmarks
 
 `make bench` measures everything here and rewrites this page and its chart; the samples are in
-[benchmarks/results.json](../benchmarks/results.json). It needs h2load (Debian: `nghttp2-client`), Node.js and
+[benchmarks/results.json](../benchmarks/results.json). It needs Linux, h2load (Debian: `nghttp2-client`), Node.js and
 PostgreSQL. To load an agent of your own, see [Load testing](load-testing.md).
 
 ```sh
@@ -23,19 +25,18 @@ make bench ARGS='versus --quick --row a2a-grpc --row floor --column "gRPC task"'
   says otherwise. Each server is one process, and runs the [same agent](../benchmarks/servers/script.py).
 - a2a-grpc runs as `a2a-grpc serve` with default settings. On SQLite every commit is synced to disk.
 - a2a-sdk runs on uvloop and httptools, with tracing and access logs off. On SQLite it has WAL and
-  `synchronous=NORMAL`, which does not sync each commit. @a2a-js/sdk runs on Express and grpc-js.
+  `synchronous=NORMAL`, which does not sync each commit. The targets use its faster setting, one connection; the row
+  with SQLAlchemy's default pool, and a lock timeout long enough for no call to fail, is for information.
+- @a2a-js/sdk runs on Express and grpc-js.
 - CPU is the user and system time of all the server's threads and processes, divided by the tasks or events. It is
   steadier than throughput, which also depends on how much of the machine the load generator takes.
 - Each case is warmed up, then sampled in turn with the others of its section. A cell is the median, ± half the
   range of its samples. The slowest cases get two samples of 32 calls, so their p99 is the slowest call.
 - h2load drives wherever requests can be identical. One reply is checked in full before each sample, and the
-  sample's replies must average that reply's size to within 1%. Elsewhere every reply is checked. A case that fails
-  a check shows no figure.
+  sample's replies must average that reply's size to within 1%. Elsewhere the generator of `a2a-grpc bench` drives,
+  and checks every reply; it is slower, so compare its figures only within a section. A case that fails a check shows
+  no figure.
 """
-
-
-def number(value):
-    return f"{value:,.0f}" if abs(value) >= 99.95 else f"{value:.3g}"
 
 
 def _table(header, rows):

@@ -1,9 +1,11 @@
 """Starts the servers under test, and reads what they use."""
 
 import asyncio
+import ctypes
 import os
 import re
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,16 +14,15 @@ import psutil
 from tests.interop import peers
 
 ROOT = Path(__file__).parents[1]
-_SETTINGS = {"OTEL_INSTRUMENTATION_A2A_SDK_ENABLED": "false", "NODE_ENV": "production"}
 
 
 class Failure(Exception):
     """A measurement that cannot be trusted, and so is not recorded."""
 
 
-def ours(store, *options, agent="ours"):
+def ours(store, *options, agent="agent"):
     listen = ["--grpc", "127.0.0.1:0", "--http", "127.0.0.1:0", "--store", store]
-    return [sys.executable, "-m", "a2a_grpc", "serve", f"benchmarks.servers.{agent}", *listen, *options]
+    return [sys.executable, "-m", "a2a_grpc", "serve", f"benchmarks.servers.ours:{agent}", *listen, *options]
 
 
 def sdk(store, *options):
@@ -37,16 +38,27 @@ def js():
     return [peers.tool("node"), "benchmarks/servers/sdk.mjs"]
 
 
-def environment():
+def _environment():
     """Without any A2A_ option of the person who runs the benchmark, so that settings are the defaults."""
-    return {name: value for name, value in os.environ.items() if not name.startswith("A2A_")} | _SETTINGS
+    return {name: value for name, value in os.environ.items() if not name.startswith(("A2A_", "OTEL_EXPORTER"))}
+
+
+def _cpu(pid):
+    """From the process's own clock, because /proc counts only in hundredths of a second."""
+    clock = ctypes.c_int()
+    if ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)):
+        raise Failure("the server has died")
+    return time.clock_gettime(clock.value)
 
 
 class Server:
-    def __init__(self, command, log):
+    def __init__(self, command, log, variables):
         self._log = log
         with log.open("wb") as output:
-            self._process = psutil.Popen(command, cwd=ROOT, env=environment(), stdout=output, stderr=output)
+            self._process = psutil.Popen(
+                command, cwd=ROOT, env=_environment() | variables, stdout=output, stderr=output
+            )
+        self._family = [self._process]
 
     async def ready(self):
         async with asyncio.timeout(120):
@@ -55,28 +67,26 @@ class Server:
                     raise Failure(f"the server did not start: {self._log.read_text()[-1000:]}")
                 await asyncio.sleep(0.05)
         self.grpc_address, self.http_url = found.groups()
+        self._family += self._process.children(recursive=True)
         return self
-
-    def _family(self):
-        return [self._process, *self._process.children(recursive=True)]
 
     def cpu(self):
         """Seconds of user and system time, in all its threads and processes."""
-        return sum(sum(process.cpu_times()[:4]) for process in self._family())
+        return sum(_cpu(process.pid) for process in self._family)
 
     def memory(self):
-        return sum(process.memory_info().rss for process in self._family())
+        return sum(process.memory_info().rss for process in self._family)
 
     async def settle(self):
         """Waits for work that outlasts the replies, which is part of their cost."""
-        for _ in range(100):
+        for _ in range(300):
             before = self.cpu()
-            await asyncio.sleep(0.03)
-            if self.cpu() - before < 0.005:
+            await asyncio.sleep(0.01)
+            if self.cpu() - before < 0.001:
                 return
 
     def stop(self):
         with suppress(psutil.NoSuchProcess):
-            for process in self._family():
+            for process in self._family:
                 process.kill()
         self._process.wait()

@@ -2,7 +2,7 @@
 
 from benchmarks import processes
 from benchmarks.h2load import Workload
-from benchmarks.section import Section, Target
+from benchmarks.section import CPU, Section, Target
 
 OURS, OURS_SQLITE = "a2a-grpc, memory", "a2a-grpc, SQLite"
 SDK, SDK_SQLITE, JS, FLOOR = "a2a-sdk, memory", "a2a-sdk, SQLite", "@a2a-js/sdk, memory", "floor"
@@ -15,6 +15,7 @@ SERVERS = {
     SDK_SQLITE: lambda bench: processes.sdk(bench.sqlite()),
     FLOOR: lambda bench: processes.floor(),
 }
+_POOLED = {"a2a-sdk, SQLite, default pool": lambda bench: processes.sdk(bench.sqlite(), "pooled")}
 WORKLOADS = {
     "gRPC task": Workload("gRPC"),
     "gRPC event": Workload("gRPC", 100),
@@ -32,11 +33,12 @@ VERSUS = Section(
     "versus",
     "Side by side",
     "A task is a blocking SendMessage with one artifact. An event is one of 100 chunks that the agent yields without "
-    "waiting, each its own event on the wire. The floor does no protocol work: it is grpc.aio and aiohttp sending "
+    "waiting, each its own event on the wire. Every server's stream has the same events: the Task, WORKING, the chunks "
+    "and COMPLETED. The floor does no protocol work: it is grpc.aio and aiohttp sending "
     "canned bytes, one write for each event, so a server that writes all ready SSE events at once can get under it.",
-    lambda bench: bench.side_by_side(SERVERS, WORKLOADS, repeats=5),
+    lambda bench: bench.side_by_side(SERVERS | _POOLED, WORKLOADS, seconds=0.8, repeats=5),
     {
-        "cpu": "Server CPU, µs",
+        **CPU,
         "rate": "Tasks or events a second",
         "p99": "p99 of a call or a whole stream, ms",
     },
@@ -51,4 +53,14 @@ VERSUS = Section(
             for column in ("gRPC task", "gRPC event")
         ),
     ],
+)
+
+SINGLE = Section(
+    "single",
+    "One call in flight",
+    "The same tasks, one at a time, so that nothing is batched and each commit on SQLite waits for its own sync.",
+    lambda bench: bench.side_by_side(
+        SERVERS, {f"{binding} task": Workload(binding, in_flight=1) for binding in ("gRPC", "JSON-RPC")}, seconds=0.4
+    ),
+    {"p50": "Median latency, ms", "p99": "p99, ms", **CPU},
 )

@@ -22,10 +22,11 @@ def canned():
     ids, artifact_id = {"task_id": new_id(), "context_id": new_id()}, new_id()
     said = pb.Message(message_id=new_id(), role=pb.ROLE_USER, parts=[pb.Part(text="reply")], **ids)
     task = pb.Task(id=said.task_id, context_id=said.context_id, history=[said])
-    task.status.state = pb.TASK_STATE_WORKING
+    task.status.state = pb.TASK_STATE_SUBMITTED
     done = Status(pb.TASK_STATE_COMPLETED, 1_800_000_000_654_321)
     events = [
         pb.StreamResponse(task=task),
+        Status(pb.TASK_STATE_WORKING, done.time).event(**ids),
         *(text_event(*ids.values(), artifact_id, CHUNK, index == 0, index == CHUNKS - 1) for index in range(CHUNKS)),
         done.event(**ids),
     ]
@@ -64,6 +65,8 @@ def http_handler(reply, events):
         body = await request.read()
         if b'"SendMessage"' in body:
             return web.Response(body=reply, content_type="application/json")
+        if b'"GetTask"' in body:  # a caller's first contact
+            return web.Response(status=404)
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
         await response.prepare(request)
         if b'"SubscribeToTask"' in body:

@@ -1,6 +1,8 @@
 """The agent that `a2a-grpc serve` runs."""
 
-from a2a_grpc import Agent, Artifact, InputRequired
+import os
+
+from a2a_grpc import Agent, Artifact, InputRequired, Jwt
 from benchmarks.servers.script import CHUNK, paced, read
 
 
@@ -12,7 +14,12 @@ def make_agent(**options):
         text = ctx.text
         return CHUNK if text == "reply" else follow(ctx, *read(text))
 
+    agent.extended_card(describe)
     return agent
+
+
+async def describe(call):
+    return {"description": "Does what its message says, for callers who ask"}
 
 
 async def follow(ctx, verb, count, pause):
@@ -29,3 +36,6 @@ async def follow(ctx, verb, count, pause):
 
 
 agent = make_agent()
+merging = make_agent(merge_chunks=True)
+if keys := os.environ.get("BENCH_KEYS"):
+    guarded = make_agent(auth=[Jwt("https://issuer.example", audience="bench", keys=keys)])

@@ -12,8 +12,13 @@ import express from "express";
 const executor = {
   async execute({ taskId, contextId, userMessage }, bus) {
     const count = Number(userMessage.parts[0].content.value.split(" ")[1] ?? 1);
-    const status = { state: TaskState.TASK_STATE_WORKING };
+    const moveTo = (state) => {
+      const status = { state, timestamp: new Date().toISOString() };
+      bus.publish(AgentEvent.statusUpdate({ taskId, contextId, status }));
+    };
+    const status = { state: TaskState.TASK_STATE_SUBMITTED };
     bus.publish(AgentEvent.task({ id: taskId, contextId, status, artifacts: [], history: [userMessage] }));
+    moveTo(TaskState.TASK_STATE_WORKING);
     const artifactId = randomUUID();
     for (let index = 0; index < count; index++) {
       const parts = [{ content: { $case: "text", value: "token " }, filename: "", mediaType: "" }];
@@ -21,8 +26,7 @@ const executor = {
       const marks = { append: index > 0, lastChunk: index === count - 1 };
       bus.publish(AgentEvent.artifactUpdate({ taskId, contextId, artifact, ...marks }));
     }
-    const done = { state: TaskState.TASK_STATE_COMPLETED, timestamp: new Date().toISOString() };
-    bus.publish(AgentEvent.statusUpdate({ taskId, contextId, status: done }));
+    moveTo(TaskState.TASK_STATE_COMPLETED);
     bus.finished();
   },
   async cancelTask() {},

@@ -1,4 +1,4 @@
-"""a2a-sdk at its best. Usage: python -m benchmarks.servers.sdk STORE_URL [cluster]"""
+"""a2a-sdk at its best. Usage: python -m benchmarks.servers.sdk STORE_URL [cluster | pooled]"""
 
 import socket
 import sys
@@ -25,11 +25,11 @@ class Executor(AgentExecutor):
     async def execute(self, context, event_queue):
         verb, count, pause = read(context.get_user_input())
         updater = TaskUpdater(event_queue, context.task_id, context.context_id)
-        # WORKING from the start, which spares the SDK a status event and its write.
-        status = pb.TaskStatus(state=pb.TASK_STATE_WORKING)
+        status = pb.TaskStatus(state=pb.TASK_STATE_SUBMITTED)
         await event_queue.enqueue_event(
             pb.Task(id=context.task_id, context_id=context.context_id, status=status, history=[context.message])
         )
+        await updater.start_work()
         artifact_id, chunks = str(uuid.uuid4()), paced(verb, count, pause)
         for index in range(count):
             part = pb.Part(text=await anext(chunks) if pause else CHUNK)
@@ -40,11 +40,12 @@ class Executor(AgentExecutor):
         await TaskUpdater(event_queue, context.task_id, context.context_id).cancel()
 
 
-def connect(url):
+def connect(url, mode):
     if url.startswith("postgresql:"):
         return create_async_engine(url.replace(":", "+asyncpg:", 1), pool_size=16, max_overflow=0, pool_timeout=300)
-    # One connection: with more, writers sleep on SQLite's lock and throughput falls.
-    engine = create_async_engine(url.replace(":", "+aiosqlite:", 1), pool_size=1, max_overflow=0, pool_timeout=300)
+    # One connection is best: with more, writers sleep on SQLite's lock and throughput falls.
+    pool = {"connect_args": {"timeout": 300}} if mode == "pooled" else {"pool_size": 1, "max_overflow": 0}
+    engine = create_async_engine(url.replace(":", "+aiosqlite:", 1), pool_timeout=300, **pool)
 
     @event.listens_for(engine.sync_engine, "connect")
     def use_wal(connection, _):
@@ -56,11 +57,11 @@ def connect(url):
     return engine
 
 
-async def open_storage(url, cluster):
+async def open_storage(url, mode):
     if url == "memory":
         return {"task_store": InMemoryTaskStore()}
-    engine = connect(url)
-    if cluster:
+    engine = connect(url, mode)
+    if mode == "cluster":
         storage = {"task_store": VersionedDatabaseTaskStore(engine), "event_stream": DatabaseTaskEventStream(engine)}
     else:
         storage = {"task_store": DatabaseTaskStore(engine, table_name="sdk_tasks")}
@@ -82,7 +83,7 @@ async def main(url, mode=""):
             pb.AgentInterface(url=f"{http_url}/", protocol_binding="JSONRPC", protocol_version="1.0"),
         ],
     )
-    handler = DefaultRequestHandler(Executor(), agent_card=card, **await open_storage(url, mode == "cluster"))
+    handler = DefaultRequestHandler(Executor(), agent_card=card, **await open_storage(url, mode))
     a2a_pb2_grpc.add_A2AServiceServicer_to_server(GrpcHandler(handler), rpc)
     await rpc.start()
     app = Starlette(routes=[*create_jsonrpc_routes(handler, "/"), *create_agent_card_routes(card)])

@@ -1,0 +1,113 @@
+"""Long streams, slow streams, merged chunks and many subscribers."""
+
+from a2a_grpc.load.payloads import make_payload
+from benchmarks import processes
+from benchmarks.generated import connect, generated
+from benchmarks.h2load import Workload
+from benchmarks.section import CPU, EACH, FLAT, Section, Target
+from benchmarks.sections.versus import OURS, OURS_SQLITE, SERVERS
+from benchmarks.servers.script import CHUNK
+
+_OURS = {row: SERVERS[row] for row in (OURS, OURS_SQLITE)}
+_STREAMS = {"gRPC": "gRPC", "SSE": "JSON-RPC"}
+_MERGING = "a2a-grpc, SQLite, merging"
+_PAUSE = 1 / 50
+
+
+def _chunks(bench):
+    workloads = {
+        f"{name}, {count:,}": Workload(binding, max(bench.scale(count), 200), in_flight=2)
+        for name, binding in _STREAMS.items()
+        for count in (200, 20_000)
+    }
+    return bench.side_by_side(_OURS, workloads, seconds=0.5)
+
+
+CHUNKS = Section(
+    "chunks",
+    "Long streams",
+    "The cost of a chunk in streams of 200 and of 20,000, with two streams in flight.",
+    _chunks,
+    CPU,
+    [
+        Target(
+            f"{name}: a chunk of 20,000 over one of 200",
+            (EACH, f"{name}, 20,000"),
+            (EACH, f"{name}, 200"),
+            at_most=FLAT,
+        )
+        for name in _STREAMS
+    ],
+)
+
+
+def _thousand(bench, binding, merged=False):
+    return Workload(binding, 100, in_flight=bench.scale(1000), pause=_PAUSE, merged=merged)
+
+
+PACED = Section(
+    "paced",
+    "1,000 agents at 50 tokens a second",
+    "Each waits 20 ms before each of its 100 chunks, as it would for a model, so its chunks are not batched together. "
+    "A stream that keeps up lasts 2,000 ms, and 50,000 events a second are on offer.",
+    lambda bench: bench.side_by_side(
+        _OURS, {name: _thousand(bench, binding) for name, binding in _STREAMS.items()}, repeats=2
+    ),
+    {"cpu": "Server CPU for each event, µs", "rate": "Events a second", "p99": "p99 of a whole stream, ms"},
+)
+
+
+async def _merging(bench):
+    async def make_case(agent, column):
+        if agent not in servers:
+            servers[agent] = await bench.serve(processes.ours(bench.sqlite(), agent=agent))
+        binding, paced = column
+        merged = agent == "merging"
+        return (_thousand(bench, binding, merged) if paced else Workload(binding, 100, merged=merged)).on(
+            servers[agent]
+        )
+
+    servers = {}
+    columns = {"gRPC, burst": ("gRPC", False), "SSE, burst": ("JSON-RPC", False), "gRPC, paced": ("gRPC", True)}
+    await bench.grid({OURS_SQLITE: "agent", _MERGING: "merging"}, columns, make_case, seconds=0.6, repeats=2)
+    for row, line in bench.cells.items():
+        for column, cell in line.items():
+            for cpu in cell.get("cpu", ()):
+                bench.record(row, column, tokens=1e6 / cpu)
+
+
+MERGING = Section(
+    "merging",
+    "Merged chunks",
+    "With `Agent(merge_chunks=True)`, chunks that wait for the same commit become one event, so these figures do not "
+    "compare with those of other servers. In a burst, 32 agents yield 100 chunks without waiting, which is the best "
+    "case. Paced is the 1,000 agents above, whose chunks merge only once the server falls behind.",
+    _merging,
+    {"tokens": "Tokens for each CPU second", "p99": "p99 of a whole stream, ms"},
+    [
+        Target(f"{column}: more tokens", (_MERGING, column), (OURS_SQLITE, column), at_least=5, figure="tokens")
+        for column in ("gRPC, burst", "gRPC, paced")
+    ],
+)
+
+
+async def _fan_out(bench):
+    chunks, subscribers = 50, bench.scale(1000)
+    payload = make_payload("ask", [f"stream {chunks} {_PAUSE}"], CHUNK * chunks)
+
+    async def make_case(store, binding):
+        server = await bench.ours(store)
+        caller = await connect(bench, server, binding)
+        return generated(server, caller, "fan-out", payload, 1, subscribers, units=chunks * subscribers, most=1)
+
+    await bench.grid({OURS: "memory", OURS_SQLITE: "SQLite"}, _STREAMS, make_case, repeats=2)
+
+
+FAN_OUT = Section(
+    "fan-out",
+    "One stream to 1,000 subscribers",
+    "They subscribe to a waiting task, which then streams 50 chunks in a second. The cost of subscribing is included. "
+    "One Python process reads all the streams, and that limits the rate.",
+    _fan_out,
+    {"cpu": "Server CPU for each delivered event, µs", "rate": "Delivered events a second"},
+)
