@@ -12,10 +12,10 @@ ROOT = Path(__file__).parents[2]
 
 
 class ServerProcess:
-    def __init__(self, log, target, *options, cwd=ROOT, env=None):
+    def __init__(self, log, target, *options, cwd=ROOT, env=None, python=sys.executable):
         self._log = log
         listen = ["--grpc", "127.0.0.1:0", "--http", "127.0.0.1:0"]
-        command = [sys.executable, "-m", "a2a_grpc", "serve", target, *listen, *options]
+        command = [python, "-m", "a2a_grpc", "serve", target, *listen, *options]
         with log.open("wb") as output:
             self.process = subprocess.Popen(command, cwd=cwd, env=env, stdout=output, stderr=output)
 
