@@ -1,17 +1,21 @@
 """Signed and extended cards, as a server gives them."""
 
+import json
+
 import aiohttp
 import pytest
 from a2a.types import AgentCard
 from a2a.utils.signing import create_signature_verifier
 from google.protobuf.json_format import ParseDict
 
+import a2a_grpc
 from a2a_grpc import ApiKey, PermissionDenied, Server, Skill, UntrustedCard, verify_card
 from a2a_grpc.auth.jose import public_set
 from a2a_grpc.errors import ConfigurationError
 from tests.support.callers import GrpcCaller
 from tests.support.tasks import refused
 from tests.trust.agents import awkward
+from tests.trust.authority import Authority
 from tests.trust.keys import key
 from tests.trust.support import ALICE, BOB, KEYS, guarded
 
@@ -60,10 +64,40 @@ def test_keys_that_cannot_sign_are_refused_at_once():
             Server(guarded(), store="memory", signing_keys=keys)
 
 
-async def test_the_command_signs(spawn, tmp_path):
-    (path := tmp_path / "key.pem").write_bytes(key().as_pem(private=True))
-    server = await spawn("tests.trust.agents:anonymous", "--store", "memory", "--signing-key", path)
-    assert await verify_card(await fetch(server, CARD), public_set([key()]))
+async def test_a_client_never_acts_on_a_changed_address(serve):
+    real, decoy = await serve(guarded(name="Real"), signing_keys=[key()]), guarded(name="Decoy")
+    seen = []
+    decoy.scope(seen.append)
+    decoy, card = await serve(decoy), await fetch(real, CARD)
+
+    legacy_only = card | {
+        "url": decoy.http_url,
+        "additionalInterfaces": [{"url": decoy.http_url, "transport": "JSONRPC"}],
+    }
+    async with a2a_grpc.connect(legacy_only, verify=key(), binding="jsonrpc", version="0.3") as client:
+        assert (await client.send("hi")).text == "nobody"
+    moved = json.loads(json.dumps(card).replace(real.grpc_address, decoy.grpc_address))
+    for changed in (moved, legacy_only | {"supportedInterfaces": []}, moved | {"signatures": []}):
+        with pytest.raises(UntrustedCard):
+            await a2a_grpc.connect(changed, verify=key())
+    assert not seen
+    async with a2a_grpc.connect(moved) as careless:
+        await careless.send("hi")
+    assert seen
+
+
+async def test_workers_serve_signed_cards_over_mutual_tls(spawn, sqlite_url, tmp_path):
+    ca = Authority(tmp_path)
+    (cert, private), (our_cert, our_key) = ca.server(), ca.issue("a", "spiffe://prod/a")
+    (path := tmp_path / "signing.pem").write_bytes(key().as_pem(private=True))
+    options = ["--tls-cert", cert, "--tls-key", private, "--tls-client-ca", ca.path, "--signing-key", path]
+    server = await spawn("tests.trust.agents:by_certificate", "--store", sqlite_url, "--workers", "2", *options)
+    for binding in ("grpc", "jsonrpc", "rest"):
+        trust = {"ca": ca.path, "cert": our_cert, "key": our_key, "verify": public_set([key()])}
+        async with a2a_grpc.connect(server.http_url, binding=binding, **trust) as client:
+            assert (await client.send("hi")).text == "mtls/spiffe://prod/a"
+    server.process.terminate()
+    assert await server.wait() == 0
 
 
 @pytest.fixture

@@ -116,15 +116,6 @@ def test_bad_tls_settings_are_named(ca, tmp_path):
         Server(guarded(MutualTls()), store="memory", tls=Tls(cert, key))
 
 
-async def test_the_command_serves_tls(spawn, ca):
-    cert, key = ca.server()
-    tls = ["--tls-cert", cert, "--tls-key", key, "--tls-client-ca", ca.path]
-    server = await spawn("tests.trust.agents:by_certificate", "--store", "memory", *tls)
-    assert "grpcs://" in server.log
-    for kind in (GrpcCaller, JsonRpcCaller):
-        assert await ask(kind, server, ca, ca.issue("a", "a.example")) == "mtls/a.example"
-
-
 # Nothing below starts a server: the rule is checked before anything is bound.
 
 
