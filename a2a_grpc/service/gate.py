@@ -12,6 +12,7 @@ from a2a_grpc.errors import A2AError, ExtensionRequired, InvalidParams
 from a2a_grpc.limits import MAX_ID_LENGTH, Limits
 from a2a_grpc.service.quotas import RateLimit
 from a2a_grpc.validate import check_id
+from a2a_grpc.wire.operations import LEGACY
 
 
 @lru_cache(maxsize=1024)
@@ -31,6 +32,8 @@ class Gate:
 
     async def enter(self, call: Call, tenant: str) -> Agent:
         """Fills in the call, or refuses it."""
+        if call.version == LEGACY:  # its requests have no field for a tenant
+            tenant = tenant or call.headers.get("a2a-tenant", "")
         agent = self._choose(call, tenant) if tenant or call.agent_id else self._first
         call.tenant = "" if tenant == agent.id else tenant
         owner = ""

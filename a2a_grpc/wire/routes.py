@@ -43,7 +43,9 @@ _LEGACY_ROUTES = {
     if name != "ListTasks"
 }
 _BOOLEANS = {"true": True, "false": False}
-_IN_PATH = ("tenant", "id", "taskId", "name", "parent")
+# Such a tenant would make the path another route's, so it goes in the query or the body.
+_NOT_A_PREFIX = ("", ".", "..", LEGACY_PREFIX, "tasks", "agents")
+_IN_PATH = ("id", "taskId", "name", "parent")
 
 
 def routes(dialect: Dialect) -> Mapping[str, Route]:
@@ -71,7 +73,8 @@ class RestRequest(NamedTuple):
 def write_request(dialect: Dialect, operation: str, request: Any) -> RestRequest:
     route, fields = routes(dialect)[operation], dialect.methods[operation].request.write(request)
     path = route.path.format_map({name: _segment(request, name) for name in route.variables})
-    if request.tenant and dialect.version != LEGACY:
+    if fields.get("tenant", "") not in _NOT_A_PREFIX:
+        del fields["tenant"]
         path = f"/{_segment(request, 'tenant')}{path}"
     if route.verbs[0] == "POST":
         return RestRequest("POST", path, {}, fields)

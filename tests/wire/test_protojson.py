@@ -1,0 +1,41 @@
+"""Our ProtoJSON against protobuf's own, for every message of the protocol."""
+
+from contextlib import suppress
+
+import pytest
+from google.protobuf import json_format
+
+from a2a_grpc import types as pb
+from a2a_grpc.errors import InvalidParams
+from a2a_grpc.wire.protojson import dumps, from_json, loads, to_json
+from tests.wire.samples import WORDS, every_kind, fill, seeded, tampered
+
+each_kind = pytest.mark.parametrize("kind", every_kind(), ids=lambda kind: kind.__name__)
+
+
+@each_kind
+def test_it_writes_what_protobuf_writes(kind):
+    for rng in seeded(20):
+        message = fill(rng, kind(), WORDS[1:])
+        if kind is not pb.ListTasksResponse or message.page_size:
+            assert loads(dumps(message)) == json_format.MessageToDict(message)
+
+
+@each_kind
+def test_each_reads_the_other(kind):
+    for rng in seeded(20):
+        message = fill(rng, kind())
+        assert json_format.Parse(dumps(message), kind()) == message
+        for style in ({}, {"preserving_proto_field_name": True, "use_integers_for_enums": True}):
+            assert from_json(loads(json_format.MessageToJson(message, **style).encode()), kind) == message
+
+
+def test_required_fields_are_written_even_when_empty():
+    assert to_json(pb.ListTasksResponse()) == {"tasks": [], "nextPageToken": "", "pageSize": 0, "totalSize": 0}
+
+
+@each_kind
+def test_junk_is_refused_or_can_be_written_back(kind):
+    for rng in seeded(40):
+        with suppress(InvalidParams):
+            dumps(from_json(tampered(rng, to_json(fill(rng, kind()))), kind))
