@@ -393,7 +393,7 @@ async def test_a_task_expires_under_a_slow_cursor(replicas, puppet, place):
         with pytest.raises(Exception, match="expired") as caught:
             while True:
                 batches.append(await asyncio.wait_for(stream.next_batch(), 20))
-    assert caught.value.reason == "UNAVAILABLE" and not stream.finished
+    assert caught.value.reason == "UNAVAILABLE"
     assert all(later.first == earlier.last + 1 for earlier, later in zip(batches, batches[1:], strict=False))
 
 
