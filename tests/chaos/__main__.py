@@ -1,0 +1,156 @@
+"""Runs one round, and exits with 1 if a promise was broken."""
+
+import argparse
+import asyncio
+import gc
+import json
+import random
+import shutil
+import sys
+import tempfile
+import time
+from collections import Counter
+from contextlib import AsyncExitStack, suppress
+from dataclasses import asdict
+from pathlib import Path
+
+import uvloop
+from aiohttp import web
+
+from tests.chaos.clients import Client
+from tests.chaos.cluster import Cluster
+from tests.chaos.history import CANCEL_LOST, FINDINGS, TERMINAL, TWO_ENDS, check
+from tests.support.postgres import Postgres, find_program
+from tests.support.tasks import eventually, state
+from tests.test_push import listen
+
+CLIENTS = 48
+# The load ends here even if the faults have not.
+MOST_TASKS = 10
+
+
+class Round:
+    def __init__(self, options, folder):
+        self.options, self.folder = options, folder
+        self.clients, self.faults = {}, Counter()
+
+    async def run(self):
+        options = self.options
+        async with AsyncExitStack() as stack:
+            postgres = stack.enter_context(Postgres()) if options.store == "postgres" else None
+            store = postgres.url if postgres else f"sqlite:///{self.folder}/tasks.db"
+            module = "tests.chaos.unfenced" if options.break_fence else "tests.chaos.agents"
+            cluster = Cluster(stack, self.folder, module, store, postgres)
+            webhook_url = await listen(stack, self._receive)
+            await cluster.start()
+
+            loads = [asyncio.create_task(self._load(cluster, webhook_url)) for _ in range(CLIENTS)]
+            try:
+                await self._make_trouble(cluster)
+                await self._settle(loads, patience=3 if options.break_fence else 45)
+            finally:
+                for load in loads:
+                    load.cancel()
+            cluster.check()
+            unread = iter(self.clients.values())
+            await asyncio.gather(*(self._finish(unread) for _ in range(16)))
+
+    async def _receive(self, request):
+        number, event = int(request.headers["X-A2A-Notification-Sequence"]), await request.json()
+        self.clients[request.match_info["name"]].history.posts.append((number, event))
+        return web.Response()
+
+    async def _load(self, cluster, webhook_url):
+        tasks, faults, clients = self.options.tasks, self.options.faults, self.clients
+        while len(clients) < (tasks * MOST_TASKS if self.faults.total() < faults else tasks):
+            name = f"task-{len(clients)}"
+            client = clients[name] = Client(cluster, self.options.seed, name, webhook_url)
+            await client.run()
+
+    async def _make_trouble(self, cluster):
+        """Every kind of fault in turn, in a seeded order, spread over the load."""
+        dice, kinds, options = random.Random(self.options.seed), [], self.options
+        for number in range(1, options.faults + 1):
+            due = max(options.tasks * number // (options.faults + 1), len(self.clients) + CLIENTS)
+            with suppress(TimeoutError):
+                await eventually(lambda due=due: len(self.clients) >= due, 30)
+            cluster.check()
+            kinds = kinds or dice.sample(list(cluster.faults), len(cluster.faults))
+            await cluster.faults[kind := kinds.pop()](dice.randrange(3))
+            self.faults[kind] += 1
+            print(f"  fault {number}: {kind}, at {len(self.clients)} tasks", file=sys.stderr)
+
+    async def _settle(self, loads, patience):
+        """Waits for as long as there is progress. What is still missing then is for the checker to find."""
+        started = -1
+        while started < (started := len(self.clients)):
+            for load in (await asyncio.wait(loads, timeout=patience))[0]:
+                load.result()
+        hooked = [client.history for client in self.clients.values() if client.history.has_webhook]
+        with suppress(TimeoutError):
+            async with asyncio.timeout(patience):
+                for history in hooked:
+                    while not any(state(event) in TERMINAL for _, event in history.posts):
+                        await asyncio.sleep(0.05)
+
+    async def _finish(self, clients):
+        for client in clients:
+            await client.finish()
+
+    def report(self):
+        histories = [client.history for client in self.clients.values()]
+        events = [[event for watch in history.watches for event in watch.events] for history in histories]
+        figures = {
+            "tasks": _listed(Counter(state(task) for history in histories for task in history.stored)),
+            "faults": _listed(self.faults),
+            "events streamed": sum(map(len, events)),
+            "webhook requests": sum(len(history.posts) for history in histories),
+            "cancels acknowledged": sum(bool(history.canceled) for history in histories),
+            "answers acknowledged": sum(history.answered for history in histories),
+            "runs seen to resume": sum("resumed" in json.dumps(each) for each in events),
+            "calls tried again": sum(history.broken_calls for history in histories),
+        }
+        for name, figure in figures.items():
+            print(f"  {name + ':':22}{figure}")
+        broken = [(history, found) for history in histories if (found := check(history))]
+        findings = Counter(finding for _, found in broken for finding in found)
+        for finding in FINDINGS:
+            print(f"  {findings[finding]:5}  {finding}")
+        lines = (json.dumps({"found": sorted(found), **asdict(history)}) + "\n" for history, found in broken)
+        (self.folder / "broken.jsonl").write_text("".join(lines))
+        return findings
+
+
+def _listed(counts):
+    return f"{counts.total()} ({', '.join(f'{count} {name}' for name, count in counts.most_common())})"
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.chaos", description=__doc__)
+    parser.add_argument("--store", choices=["postgres", "sqlite"], default="postgres")
+    parser.add_argument("--tasks", type=int, default=10_000, help="at least this many")
+    parser.add_argument("--faults", type=int, default=30)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--break-fence", action="store_true", help="succeed only if the checker notices")
+    options = parser.parse_args()
+    if options.store == "postgres" and not find_program("initdb"):
+        parser.error("PostgreSQL is not installed; install it, or pass --store sqlite")
+
+    print(f"Three replicas on {options.store}, seed {options.seed}{', with a broken fence' * options.break_fence}")
+    gc.set_threshold(100_000)  # the histories only grow, and walking them would stall the clients
+    started, chaos = time.monotonic(), Round(options, Path(tempfile.mkdtemp(prefix="a2a-chaos-")))
+    uvloop.run(chaos.run())
+    findings = chaos.report()
+    if options.break_fence:
+        passed = bool(findings[CANCEL_LOST] or findings[TWO_ENDS])
+        verdict = "The checker caught the broken fence" if passed else "The checker MISSED the broken fence"
+    else:
+        passed = not findings and len(chaos.clients) >= options.tasks
+        verdict = "Every promise held" if passed else "FAILED"
+    print(f"{verdict} ({time.monotonic() - started:.0f} s)")
+    if not passed:
+        sys.exit(f"The replicas' logs and the histories at fault are in {chaos.folder}")
+    shutil.rmtree(chaos.folder)
+
+
+main()
