@@ -2,9 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from hashlib import sha256
 from typing import Any, NamedTuple
 
 import orjson
+
+from a2a_grpc.limits import SCOPE_BYTES
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +77,8 @@ class Call:
 
 def make_scope(agent_id: str, tenant: str, owner: str) -> str:
     """Tasks are stored under this. It is a storage format."""
-    return orjson.dumps((agent_id, tenant, owner)).decode()
+    scope = orjson.dumps((agent_id, tenant, owner))
+    return (scope if len(scope) <= SCOPE_BYTES else orjson.dumps((agent_id, sha256(scope).hexdigest()))).decode()
 
 
 def agent_of(scope: str) -> str:

@@ -41,6 +41,12 @@ ADAPTER_AUTH_SECONDS = 0.1
 ADAPTER_CANCEL_SECONDS = 5.0
 # The memory store drops its oldest tasks to stay under this.
 MEMORY_STORE_BYTES = 256 * MIB
+# Seconds after which a silent PostgreSQL counts as down. A commit has one more for each MiB.
+POSTGRES_SECONDS = 5.0
+# A process's connections for reads and for occasional writes. Commits, the lease and hints take four more.
+POSTGRES_READERS, POSTGRES_WRITERS = 4, 2
+# A longer scope is stored as a digest. With a context id, it has to fit in one entry of a PostgreSQL index.
+SCOPE_BYTES = KIB
 
 MAX_WEBHOOKS = 16  # for one task
 MAX_WEBHOOK_FIELD = 8 * KIB  # its URL, token or credentials

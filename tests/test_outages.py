@@ -93,7 +93,11 @@ async def test_a_backlog_of_large_tasks_is_committed_in_bounded_pieces(serve, st
     server = await serve(lambda ctx: "x")
     caller, engine, sizes = stack.push_async_exit(GrpcCaller(server)), server.service._engine, []
     hold = Hold(engine.store, "commit")
-    Hold(engine.store, "commit", lambda writes: sizes.append(sum(len(each.snapshot.task) for each in writes if each.snapshot)))
+    Hold(
+        engine.store,
+        "commit",
+        lambda writes: sizes.append(sum(len(each.snapshot.task) for each in writes if each.snapshot)),
+    )
     sends = [asyncio.create_task(caller.start("x", {"text": " " * 3 * MIB})) for _ in range(10)]
     await eventually(lambda: len(engine.active) == 10)
     hold.release()

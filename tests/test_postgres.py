@@ -85,6 +85,7 @@ def sent(monkeypatch):
 
 async def test_round_trips_do_not_grow_with_the_batch(postgres_url, open_store, sent):
     store = await open_store(postgres_url)
+    await store.commit([new("teaches the driver the types")])
     firsts = [new(str(number)) for number in range(300)]
     for writes, trips in ((firsts, 1), ([*map(then, firsts), cancel(firsts[0]), new("x")], 4)):
         sent.clear()
@@ -137,7 +138,9 @@ async def test_no_operation_reads_more_rows_in_a_large_store(route, request, pos
 
 
 async def call(connection, name, values):
-    kinds = await connection.fetchval(f"SELECT parameter_types::text[] FROM pg_prepared_statements WHERE name = '{name}'")
+    kinds = await connection.fetchval(
+        f"SELECT parameter_types::text[] FROM pg_prepared_statements WHERE name = '{name}'"
+    )
     literals = [
         await connection.fetchval(f"SELECT quote_nullable($1::{kind})", value)
         for kind, value in zip(kinds, values, strict=True)

@@ -1,6 +1,7 @@
 """Two engines on one store. Each race is forced into a chosen order by holding a store operation."""
 
 import asyncio
+from itertools import pairwise
 
 import pytest
 
@@ -350,9 +351,15 @@ async def test_deaths_do_use_up_retries(replicas):
 
 
 async def test_a_task_too_full_to_run_again_is_failed(replicas):
-    a, b = await replicas(attempts(["x" * 650], []), retries=1, lease=LEASE, task_bytes=1000)
+    async def handler(ctx):
+        ctx.state["notes"] = "x" * 3000
+        await ctx.checkpoint()
+        yield "saved"
+        await asyncio.Event().wait()
+
+    a, b = await replicas(handler, retries=1, lease=LEASE, task_bytes=5000)
     task_id = (await a.start("go"))["id"]
-    await shows(b, task_id, "x" * 650)
+    await shows(b, task_id, "saved")
     a.pause()
     await reaches(b, task_id, "FAILED", 15)
 
@@ -394,7 +401,7 @@ async def test_a_task_expires_under_a_slow_cursor(replicas, puppet, place):
             while True:
                 batches.append(await asyncio.wait_for(stream.next_batch(), 20))
     assert caught.value.reason == "UNAVAILABLE"
-    assert all(later.first == earlier.last + 1 for earlier, later in zip(batches, batches[1:], strict=False))
+    assert all(later.first == earlier.last + 1 for earlier, later in pairwise(batches))
 
 
 async def test_a_stream_ends_if_its_task_came_and_went_unseen(replicas, puppet, stack):

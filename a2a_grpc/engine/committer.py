@@ -9,17 +9,19 @@ from typing import Protocol
 from a2a_grpc.errors import Unavailable
 from a2a_grpc.limits import COMMIT_BYTES
 from a2a_grpc.state.records import Record
-from a2a_grpc.store.base import Store, Write
+from a2a_grpc.store.base import Head, Store, StoreDown, Write
 
 log = logging.getLogger("a2a_grpc")
 
 _FIRST_RETRY, _LONGEST_RETRY = 0.05, 1.0
 # Callers wait through this many failed tries, which covers a dropped connection.
 _PATIENCE = 4
+# They also stop waiting for a commit that is still under way after this many checks.
+CHECK_SECONDS, _CHECKS = 0.5, 10
 
 
 def store_unavailable() -> Unavailable:
-    return Unavailable("the task store is not available", retry_after=1)
+    return StoreDown()
 
 
 class Writer(Protocol):
@@ -51,12 +53,21 @@ class _OneWrite:
 
 
 class Committer:
-    def __init__(self, store: Store, owner: str, on_commit: Callable[[Write, list[Record]], None]) -> None:
+    def __init__(
+        self,
+        store: Store,
+        owner: str,
+        on_commit: Callable[[Write, list[Record]], None],
+        on_refusal: Callable[[Head], None],
+    ) -> None:
         self.owner = owner  # this process, as the store knows it
         self.healthy = True
         self._store = store
         self._on_commit = on_commit
+        self._on_refusal = on_refusal  # is told where the task stands instead
         self._queue: deque[Writer] = deque()
+        self._in_flight: list[Writer] = []
+        self._checks = 0
         self._wakeup: asyncio.Future[None] | None = None
 
     def schedule(self, writer: Writer) -> None:
@@ -89,17 +100,32 @@ class Committer:
             writers.append(writer)
             writes.append(write)
             records.append(its_records)
-            weight += write.weight
+            weight += write.size
+        self._in_flight, self._checks = writers, 0
         try:
             results = await self._store.commit(writes)
         except Exception as error:
-            results = await self._persist(writers, writes, error)
+            results = await self._persist(writes, error)
+        self._in_flight, self.healthy = [], True
         for writer, write, its_records, stored in zip(writers, writes, records, results, strict=True):
+            if write.found and not stored:
+                self._on_refusal(write.found)
             writer.settle(write, stored)
             if stored:
                 self._on_commit(write, its_records)
 
-    async def _persist(self, writers: list[Writer], writes: list[Write], error: Exception) -> list[bool]:
+    async def check(self) -> None:
+        """Notices a commit that hangs. Counting calls, not seconds, spares the commits a timer."""
+        self._checks += 1
+        if self._in_flight and self._checks > _CHECKS:
+            self._stall()
+
+    def _stall(self) -> None:
+        self.healthy = False
+        for writer in (*self._in_flight, *self._queue):
+            writer.stall()
+
+    async def _persist(self, writes: list[Write], error: Exception) -> list[bool]:
         log.error("A commit failed, and will be tried until it succeeds: %r", error)
         for write in writes:
             write.retried = True
@@ -110,10 +136,7 @@ class Committer:
                 results = await self._store.commit(writes)
             except Exception:
                 if (failures := failures + 1) >= _PATIENCE:
-                    self.healthy = False
-                    for writer in (*writers, *self._queue):
-                        writer.stall()
+                    self._stall()
             else:
                 log.warning("The store takes commits again")
-                self.healthy = True
                 return results

@@ -54,7 +54,7 @@ class Submission:
 class Engine:
     def __init__(self, agents: Mapping[str, Agent], store: Store, limits: Limits) -> None:
         self.agents, self.store, self.limits = agents, store, limits
-        self.committer = Committer(store, new_id(), self._committed)
+        self.committer = Committer(store, new_id(), self._committed, self.observe)
         self.feeds = Feeds(store, limits.streams)
         self._by_caller = RunsByCaller(limits.caller_runs) if limits.caller_runs else None
         self.active: set[Run] = set() if self._by_caller is None else self._by_caller
@@ -145,7 +145,8 @@ class Engine:
     def observe(self, head: Head) -> None:
         """Takes note of where a task stands in the store, whoever moved it there."""
         run = self.owned.get(head.id)
-        if run and head.epoch > run.journal.head.epoch:
+        # A run that has ended learns from its own last write whether that came first.
+        if run and head.epoch > run.journal.head.epoch and not run.journal.ended:
             run.stop("canceled" if head.state == CANCELED else "replaced")
             run.journal.lose()
         if feed := self.feeds.by_task.get(head.id):
@@ -219,7 +220,7 @@ class Engine:
         except BaseException:
             stream.close()
             raise
-        head = stored.head
+        self.observe(head := stored.head)
         stream.cursor, stream.finished = head.seq, head.state in TERMINAL or (one_run and head.owner is None)
         return stream, stored
 
@@ -242,6 +243,7 @@ class Engine:
             run.shut_down()
         await _until(lambda: not self.active and not self._errands, _SETTLE_SECONDS)
         for run in list(self.active):
+            run.journal.stall()
             run.journal.lose()
         for errand in self._errands:
             errand.cancel()

@@ -39,7 +39,7 @@ async def list_tasks(
     response = pb.ListTasksResponse(page_size=size, total_size=await store.count(query))
     listed, room = 0, PAGE_BYTES
     while listed < min(size, len(heads)) and room > 0:
-        group = _fitting(heads[listed:size], room)
+        group = fitting(heads[listed:size], room)
         loaded = {stored.head.id: stored for stored in await store.load([h.id for h in group], artifacts=artifacts)}
         for head in group:
             # It may have expired or changed state since the search.
@@ -53,7 +53,7 @@ async def list_tasks(
     return response
 
 
-def _fitting(heads: Sequence[Head], room: int) -> Sequence[Head]:
+def fitting(heads: Sequence[Head], room: int) -> Sequence[Head]:
     """As many as are sure to fit, and at least one."""
     for index, head in enumerate(heads):
         if (room := room - head.size) < 0:

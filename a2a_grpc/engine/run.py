@@ -62,6 +62,7 @@ def report_failure(agent: Agent, error: BaseException, task_id: str = "") -> str
 
 class Run:
     __slots__ = (
+        "_checkpoint",
         "_handler",
         "_host",
         "_retry",
@@ -238,6 +239,7 @@ class Run:
             retry.made, retry.named, retry.positions = outbox.made, outbox.named, outbox.replay.positions
         data = saved.save(self.context.state, retry)
         outbox.add(Checkpoint(data), len(data))
+        self._checkpoint = data
 
     def stop(self, reason: str) -> None:
         """Cancels the handler. Nothing that it produces from now on is taken."""
@@ -251,11 +253,10 @@ class Run:
         journal = self.journal
         if not (journal.ended or journal.lost):
             self.stop("shutdown")
-            if self.agent.retries > self.attempt:
+            if self._retry:
+                journal.outbox.add(Checkpoint(saved.moved(self._checkpoint)))
                 journal.ended = True
-                if journal.outbox.records:
-                    journal.touch()
-                self._journal_changed()
+                journal.touch()
             else:
                 self._fail("The server shut down before the task was finished.")
 

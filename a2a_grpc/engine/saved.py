@@ -22,6 +22,7 @@ class Retry:
     principal: Json | None
     answer: Any
     attempt: int = 0
+    moves: int = 0  # attempts that an orderly shutdown ended, which do not count against the agent's retries
     made: int = 0
     named: dict[str, str] = field(default_factory=dict)
     positions: dict[str, int] = field(default_factory=dict)
@@ -62,3 +63,11 @@ def restore(checkpoint: bytes) -> tuple[Json, Retry | None]:
         return {}, None
     saved = orjson.loads(checkpoint)
     return saved["state"], Retry(**saved["retry"]) if saved["retry"] else None
+
+
+def moved(checkpoint: bytes) -> bytes:
+    """The same checkpoint, for a run that a shutdown hands to another process."""
+    state, retry = restore(checkpoint)
+    assert retry
+    retry.moves += 1
+    return save(state, retry)

@@ -4,14 +4,18 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 
 from a2a_grpc import types as pb
 from a2a_grpc.call import agent_of
 from a2a_grpc.engine import saved
+from a2a_grpc.engine.committer import CHECK_SECONDS
 from a2a_grpc.engine.engine import Engine
-from a2a_grpc.engine.reading import fill
+from a2a_grpc.engine.reading import fill, fitting
 from a2a_grpc.engine.run import Run
+from a2a_grpc.errors import TooLarge
 from a2a_grpc.ids import now
+from a2a_grpc.limits import COMMIT_BYTES
 from a2a_grpc.state.fold import Fold
 from a2a_grpc.state.machine import FAILED, TERMINAL, WAITING
 from a2a_grpc.store.base import Head
@@ -23,6 +27,9 @@ _SWEEP_SECONDS = 1.0
 # Small enough that a commit never waits long behind one.
 _SWEEP_TASKS = 200
 _WATCH_TASKS = 1000
+# How often to look at every watched task, in case a hint was lost.
+_POLL_SECONDS = 2.0
+_RETRY_SECONDS = 0.5
 
 
 class Upkeep:
@@ -30,7 +37,7 @@ class Upkeep:
         self._engine = engine
         self._jobs: list[asyncio.Task[None]] = []
         self._reachable = True
-        self._recover_after = 0.0
+        self._renewed = self._recover_after = 0.0
 
     @property
     def healthy(self) -> bool:
@@ -38,15 +45,20 @@ class Upkeep:
 
     async def start(self) -> None:
         engine = self._engine
+        beat = engine.limits.lease / _BEATS_PER_LEASE
         await self._renew()
+        # If the store has only just come back, this is time enough for the others' next tries.
+        self._recover_after = time.monotonic() + min(beat, 2 * _RETRY_SECONDS)
         engine.accepting = True
         self._jobs.append(asyncio.create_task(engine.committer.work()))
         self._jobs[0].add_done_callback(self._committer_stopped)
-        beat = engine.limits.lease / _BEATS_PER_LEASE
         self.repeat(self._renew, beat)
         self.repeat(self._recover, min(beat, 1.0))
         self.repeat(self._sweep, _SWEEP_SECONDS)
-        self.repeat(self._watch, 0)
+        if engine.store.shared:
+            self.repeat(self._watch, 0)
+            self.repeat(self._poll, _POLL_SECONDS)
+            self.repeat(engine.committer.check, CHECK_SECONDS)
         self.repeat(engine.backlog.watch, 0)
 
     async def stop(self) -> None:
@@ -70,7 +82,7 @@ class Upkeep:
                     if not failing:
                         log.error("Background work (%s) failed, and will be tried again: %r", job.__name__, error)
                     failing = True
-                await asyncio.sleep(min(pause or 0.5, 0.5) if failing else pause)
+                await asyncio.sleep(min(pause or _RETRY_SECONDS, _RETRY_SECONDS) if failing else pause)
 
         self._jobs.append(asyncio.create_task(forever()))
 
@@ -82,22 +94,24 @@ class Upkeep:
                 other.cancel()  # the lease ends, and other processes settle our tasks
 
     async def _renew(self) -> None:
-        engine, started = self._engine, time.monotonic()
+        engine = self._engine
         try:
             await engine.store.renew(engine.committer.owner, engine.limits.lease)
         except Exception:
             self._reachable = False
             raise
-        finally:
-            if not self._reachable or time.monotonic() - started > engine.limits.lease / 2:
-                # If the store was away for everyone, the others need time to renew before they are judged.
-                self._recover_after = time.monotonic() + engine.limits.lease
-        self._reachable = True
+        if not self._in_touch():
+            # If the store was away for everyone, the others need time to renew before they are judged.
+            self._recover_after = time.monotonic() + engine.limits.lease
+        self._reachable, self._renewed = True, time.monotonic()
+
+    def _in_touch(self) -> bool:
+        return self._reachable and time.monotonic() - self._renewed < self._engine.limits.lease / 2
 
     async def _recover(self) -> None:
         engine = self._engine
         orphans = await engine.store.orphans() if engine.accepting else []
-        if self._reachable and time.monotonic() >= self._recover_after:
+        if self._in_touch() and time.monotonic() >= self._recover_after:
             await asyncio.gather(*(self._adopt(head) for head in orphans if head.owner != engine.committer.owner))
 
     async def _adopt(self, head: Head) -> None:
@@ -110,35 +124,44 @@ class Upkeep:
             retry = saved.restore(fold.checkpoint)[1]
             if stored.head != head or not engine.accepting or len(engine.active) >= engine.limits.runs:
                 return
-            if agent and retry and retry.attempt < agent.retries:
+            if agent and retry and retry.attempt - retry.moves < agent.retries:
                 retry.attempt += 1
                 request, call = retry.restore(head.scope, fold.last_said)
                 run = Run(engine, agent, head, fold, request, call, retry.answer)
-                run.start_again(retry, fill(pb.Task(), fold.snapshot(head.seq)))
-                await run.journal.reply(result=False)
-                return
+                with suppress(TooLarge):
+                    run.start_again(retry, fill(pb.Task(), fold.snapshot(head.seq)))
+                    await run.journal.reply(result=False)
+                    return
         await engine.interrupt(head, (head.epoch, head.seq), FAILED, "The server that was running this task stopped.")
 
     async def _sweep(self) -> None:
         engine, store, limits = self._engine, self._engine.store, self._engine.limits
         while True:
             if finished := await store.stale(TERMINAL, _ago(limits.keep_finished), _SWEEP_TASKS):
-                await store.delete([head.id for head in finished])
+                await store.delete([head.id for head in fitting(finished, COMMIT_BYTES)])
                 await asyncio.sleep(0)
             elif waiting := await store.stale(WAITING, _ago(limits.keep_waiting), _SWEEP_TASKS):
                 # Failed first, not deleted, so that streams and webhooks see an end.
                 reason = "The task expired while it waited for an answer."
                 await asyncio.gather(*(engine.interrupt(h, (h.epoch, h.seq), FAILED, reason) for h in waiting))
             else:
-                return
+                return await store.tidy()
 
     async def _watch(self) -> None:
         engine = self._engine
-        changed, started = await engine.store.changes(), time.monotonic()
-        feeds, owned = engine.feeds.by_task, engine.owned
-        watched = list(
-            feeds.keys() | owned.keys() if changed is None else (t for t in changed if t in feeds or t in owned)
-        )
+        if (changed := await engine.store.changes()) is None:
+            await self._poll(longest_rest=1.0)
+        else:
+            await self._look([task for task in changed if task in engine.feeds.by_task or task in engine.owned])
+
+    async def _poll(self, longest_rest: float = 10.0) -> None:
+        """However many tasks are watched, looking at them all takes a small share of the time."""
+        engine, started = self._engine, time.monotonic()
+        await self._look(list(engine.feeds.by_task.keys() | engine.owned.keys()))
+        await asyncio.sleep(min((time.monotonic() - started) * 10, longest_rest))
+
+    async def _look(self, watched: list[str]) -> None:
+        engine, feeds = self._engine, self._engine.feeds.by_task
         for start in range(0, len(watched), _WATCH_TASKS):
             ids = watched[start : start + _WATCH_TASKS]
             known = {task_id for task_id in ids if task_id in feeds and feeds[task_id].seq}
@@ -147,8 +170,6 @@ class Upkeep:
                 engine.observe(head)
             engine.feeds.end(known, "the task has expired")
             await asyncio.sleep(0)
-        if changed is None:  # however many tasks are watched, looking at them all takes a small share of the time
-            await asyncio.sleep(min((time.monotonic() - started) * 10, 1.0))
 
 
 def _ago(seconds: float) -> int:

@@ -46,6 +46,7 @@ MIGRATIONS = [
         total BIGINT NOT NULL,
         PRIMARY KEY (scope, shift, state, bucket)
     ) {clustered};
+    CREATE INDEX empty_tallies ON tallies (total) WHERE total = 0;
 
     -- Changes that are not in tallies yet. Each process has its own rows, so commits never queue for one.
     CREATE TABLE recent_tallies (

@@ -183,11 +183,8 @@ class SqlStore(Store):
         def spread() -> Transaction[int]:
             free = f"SELECT {_RECENT} FROM recent_tallies LIMIT {_TIDY_ROWS} FOR UPDATE SKIP LOCKED"
             recent = yield (f"DELETE FROM recent_tallies WHERE ({_RECENT}) IN ({free}) RETURNING *",)
-            totals = yield Insert("tallies", tallies.spread(recent), f"{_ADD_TALLY} RETURNING *")
-            if empty := [row for row in totals if not row[-1]]:
-                values = [list(set(column)) for column in zip(*empty, strict=True)][:-1]
-                near = "scope = ANY($1) AND shift = ANY($2) AND state = ANY($3) AND bucket = ANY($4)"
-                yield f"DELETE FROM tallies WHERE {near} AND total = 0", *values
+            yield Insert("tallies", tallies.spread(recent), _ADD_TALLY)
+            yield ("DELETE FROM tallies WHERE total = 0",)
             return len(recent)
 
         more = bool(await self._read("SELECT 1 FROM recent_tallies LIMIT 1"))  # an idle store is not written to

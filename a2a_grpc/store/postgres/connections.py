@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 
 import asyncpg
 
+from a2a_grpc.limits import POSTGRES_SECONDS
 from a2a_grpc.store.base import StoreDown
-from a2a_grpc.store.postgres.bounds import POSTGRES_SECONDS
 
 Connection: TypeAlias = "asyncpg.Connection[asyncpg.Record]"
 

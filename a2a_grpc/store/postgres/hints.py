@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 
+from a2a_grpc.limits import POSTGRES_SECONDS
 from a2a_grpc.store.base import StoreDown
-from a2a_grpc.store.postgres.bounds import POSTGRES_SECONDS
 from a2a_grpc.store.postgres.connections import FAILURES, Connections
 
 _CHANNEL = "a2a_grpc"

@@ -11,9 +11,8 @@ from urllib.parse import urlsplit
 import asyncpg
 
 from a2a_grpc.errors import ConfigurationError
-from a2a_grpc.limits import MIB
+from a2a_grpc.limits import MIB, POSTGRES_READERS, POSTGRES_SECONDS, POSTGRES_WRITERS
 from a2a_grpc.store.base import Fence, StoreDown, Write
-from a2a_grpc.store.postgres.bounds import POSTGRES_READERS, POSTGRES_SECONDS, POSTGRES_WRITERS
 from a2a_grpc.store.postgres.connections import (
     APPLICATION,
     FAILURES,
