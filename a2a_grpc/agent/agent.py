@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, TypeVar
 
-from a2a_grpc.agent.functions import as_async
+from a2a_grpc.agent.functions import as_async, together
 from a2a_grpc.agent.skills import SkillSchemas
 from a2a_grpc.auth.guard import Guard, Scheme
 from a2a_grpc.errors import ConfigurationError
@@ -103,7 +103,8 @@ class Agent:
 
     def on_cancel(self, function: F) -> F:
         """Registers a hook that gets a Cancellation after each cancel, to undo what the task began elsewhere."""
-        self.cancel_hook = as_async(function)
+        hook = as_async(function)
+        self.cancel_hook = together(self.cancel_hook, hook) if self.cancel_hook else hook
         return function
 
     def scope(self, function: F) -> F:

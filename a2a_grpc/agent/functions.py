@@ -44,3 +44,14 @@ def as_async(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
 async def _iterate(generator: Generator[Any, Any, Any]) -> AsyncGenerator[Any, None]:
     while (item := await _in_thread(next, generator, _END)) is not _END:
         yield item
+
+
+def together(*hooks: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """One async function that runs them all at once, so that none is held up or skipped because of another."""
+
+    async def call(argument: Any) -> None:
+        results = await asyncio.gather(*(hook(argument) for hook in hooks), return_exceptions=True)
+        if failures := [result for result in results if isinstance(result, Exception)]:
+            raise ExceptionGroup("a hook failed", failures)
+
+    return call

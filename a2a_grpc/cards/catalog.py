@@ -16,7 +16,7 @@ from a2a_grpc.cards.site import Addresses, Site
 from a2a_grpc.errors import UnsupportedOperation
 from a2a_grpc.wire.cards import write_card
 from a2a_grpc.wire.dialects import DIALECTS, GRPC, JSONRPC
-from a2a_grpc.wire.operations import LEGACY
+from a2a_grpc.wire.operations import IDEMPOTENCY_EXTENSION, LEGACY
 
 if TYPE_CHECKING:
     from a2a_grpc.cards.signer import Signer
@@ -27,11 +27,18 @@ AGENTS_PATH = "/agents"
 
 class Cards:
     def __init__(
-        self, agents: Mapping[str, Agent], site: Site, versions: tuple[str, ...], *, push: bool, signer: "Signer | None"
+        self,
+        agents: Mapping[str, Agent],
+        site: Site,
+        versions: tuple[str, ...],
+        *,
+        push: bool,
+        durable: bool,
+        signer: "Signer | None",
     ) -> None:
         self.signer = signer
         self.site, self.versions = site, versions
-        self._agents, self._push = agents, push
+        self._agents, self._push, self._durable = agents, push, durable
         self._document = lru_cache(maxsize=1024)(self._write)
 
     def card(self, agent: Agent, entrance: Entrance | None = None) -> pb.AgentCard:
@@ -54,6 +61,9 @@ class Cards:
 
     def _build(self, agent: Agent, addresses: Addresses) -> pb.AgentCard:
         card = build_card(agent, self._interfaces(agent, addresses), push=self._push)
+        if self._durable:  # a store that forgets its keys would run a retried message again
+            about = "A send that repeats an Idempotency-Key header joins the first one's task."
+            card.capabilities.extensions.add(uri=IDEMPOTENCY_EXTENSION, description=about)
         if self.signer:
             self.signer.sign(card)
         return card

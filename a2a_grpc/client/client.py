@@ -59,7 +59,7 @@ class Client:
             options.get("allow_cleartext", False),
             options.get("max_reply_bytes", MAX_REPLY_BYTES),
         )
-        self._settings = Settings(
+        self.settings = Settings(
             network,
             credentials,
             headers,
@@ -71,12 +71,12 @@ class Client:
 
     async def open(self) -> Self:
         if self._opened is None:
-            options, effort = self._options, Effort(self._settings, {})
+            options, effort = self._options, Effort(self.settings, {})
             self.card, source = await find_card(self._target, effort, options.get("verify"))
             if check := options.get("check_card"):
                 await _consult(check, self.card)
             interfaces = choose_interfaces(self.card, source, options.get("binding"), options.get("version"), effort)
-            self._opened = self._opened or Link(self.card, interfaces, self._settings)
+            self._opened = self._opened or Link(self.card, interfaces, self.settings)
         return self
 
     async def close(self) -> None:
@@ -174,7 +174,7 @@ class Client:
 
     async def _call(self, name: str, request: Any, options: Mapping[str, Any]) -> Any:
         check_names(options)
-        return await self.link.call(OPERATIONS[name], request, Effort(self._settings, options))
+        return await self.link.call(OPERATIONS[name], request, Effort(self.settings, options))
 
     async def _pages(self, name: str, request: Any, options: CallOptions) -> AsyncGenerator[Any, None]:
         seen = set()

@@ -14,12 +14,14 @@ from a2a_grpc.errors import A2AError, ConfigurationError, RemoteError, Untrusted
 from a2a_grpc.wire.cards import read_card, write_card
 from a2a_grpc.wire.dialects import DIALECTS, GRPC, JSONRPC, REST
 from a2a_grpc.wire.failures import read_json_error
-from a2a_grpc.wire.operations import CURRENT, VERSIONS
+from a2a_grpc.wire.operations import CURRENT, LEGACY, VERSIONS
 
 # A URL, or a card as a message or as its JSON document.
 Target: TypeAlias = str | pb.AgentCard | Mapping[str, Any]
 
 _BINDINGS = {"grpc": GRPC, "jsonrpc": JSONRPC, "json-rpc": JSONRPC, "rest": REST, "http+json": REST}
+# Over 0.3 gRPC and REST the SDKs disagree on how a file's bytes are encoded, so there JSON-RPC comes first.
+_BEST_FIRST = sorted(DIALECTS, key=lambda key: (key[1] == LEGACY, key[1] == LEGACY and key[0] != JSONRPC))
 
 
 class _Cached(NamedTuple):
@@ -135,7 +137,7 @@ def choose_interfaces(
     bare = pb.AgentInterface(url=source, protocol_binding=GRPC, protocol_version=version or CURRENT)
     offered = card.supported_interfaces[:] if card else [bare]
     secure = any(url.lower().startswith("https:") for url in (source, *(each.url for each in offered)))
-    wanted = [key for key in DIALECTS if key[0] == _BINDINGS.get((binding or "").lower(), key[0])]
+    wanted = [key for key in _BEST_FIRST if key[0] == _BINDINGS.get((binding or "").lower(), key[0])]
     wanted = [key for key in wanted if key[1] == (version or key[1])]
     usable = [each for each in (_normal(given, secure) for given in offered) if each and _dialect(each) in wanted]
     if effort.secret:  # if none is private, the first call says so

@@ -11,7 +11,7 @@ from a2a_grpc.client.limits import STREAM_END_SECONDS
 from a2a_grpc.client.link import Effort, Link
 from a2a_grpc.errors import RemoteError
 from a2a_grpc.state.machine import AT_REST, AUTH_REQUIRED, TERMINAL, TRANSITIONS, WAITING
-from a2a_grpc.wire.operations import OPERATIONS
+from a2a_grpc.wire.operations import LEGACY, OPERATIONS
 
 Events: TypeAlias = AsyncGenerator[pb.StreamResponse, None]
 
@@ -131,7 +131,9 @@ class Follower:
     async def _rejoin(self, task_id: str) -> Events:
         """The stored task always has the last word: on some servers a subscription can miss or repeat an event."""
         link, effort = self._link, self._effort
-        subscribes, quiet, unmoved = link.streams, 0, 0
+        # a2a-sdk 0.3 stores each event again for every subscriber, so a subscription would spoil the result.
+        subscribes = link.streams and (link.interface.protocol_version != LEGACY or link.deduplicates)
+        quiet = unmoved = 0
         while True:
             news = self._take_snapshot(await self._get(task_id))
             for event in news:

@@ -76,11 +76,11 @@ class Server:
         signer = _signer(signing_keys) if signing_keys else None
         self._site, self._mastra_prefix = Site(public_url, public_grpc, fixed=bool(signer)), check_prefix(mastra_prefix)
         self._access = Access(allowed_hosts, trusted_proxies, cors_origins)
-        self.cards = Cards(by_id, self._site, VERSIONS if legacy else (CURRENT,), push=bool(push), signer=signer)
+        store = create_store(store) if isinstance(store, str) else store
+        versions = VERSIONS if legacy else (CURRENT,)
+        self.cards = Cards(by_id, self._site, versions, push=bool(push), durable=store.shared, signer=signer)
 
-        self._engine = engine = Engine(
-            by_id, create_store(store) if isinstance(store, str) else store, limits or Limits()
-        )
+        self._engine = engine = Engine(by_id, store, limits or Limits())
         self._upkeep = Upkeep(engine)
         self._sender = Sender(engine.store, push, engine.limits.lease) if push else None
         self.service = Service(engine, self.cards, Webhooks(engine.store, self._sender) if self._sender else None)

@@ -14,6 +14,7 @@ from google.rpc import error_details_pb2, status_pb2
 from a2a_grpc.errors import BY_REASON, RemoteError
 
 _BY_JSONRPC_CODE = {kind.jsonrpc_code: reason for reason, kind in BY_REASON.items() if kind.jsonrpc_code != -32000}
+_BY_NAME = {reason.replace("_", ""): reason for reason, kind in BY_REASON.items() if kind.jsonrpc_code != -32000}
 _BY_HTTP_STATUS = {
     400: "INVALID_PARAMS",
     401: "UNAUTHENTICATED",
@@ -21,6 +22,7 @@ _BY_HTTP_STATUS = {
     404: "NOT_FOUND",
     405: "METHOD_NOT_FOUND",
     408: "UNAVAILABLE",
+    409: "TASK_NOT_CANCELABLE",
     413: "TOO_LARGE",
     415: "CONTENT_TYPE_NOT_SUPPORTED",
     422: "INVALID_PARAMS",
@@ -32,7 +34,8 @@ _BY_GRPC_STATUS = {
     "INVALID_ARGUMENT": "INVALID_PARAMS",
     "UNIMPLEMENTED": "UNSUPPORTED_OPERATION",
     "FAILED_PRECONDITION": "UNSUPPORTED_OPERATION",
-    **{name: name for name in ("NOT_FOUND", "UNAUTHENTICATED", "PERMISSION_DENIED", "RESOURCE_EXHAUSTED")},
+    "NOT_FOUND": "TASK_NOT_FOUND",
+    **{name: name for name in ("UNAUTHENTICATED", "PERMISSION_DENIED", "RESOURCE_EXHAUSTED")},
     **dict.fromkeys(("UNAVAILABLE", "CANCELLED", "DEADLINE_EXCEEDED"), "UNAVAILABLE"),
 }
 _DETAILS = (error_details_pb2.ErrorInfo, error_details_pb2.BadRequest, error_details_pb2.RetryInfo)
@@ -52,6 +55,8 @@ def read_json_error(document: Any, status: int = 200, headers: Mapping[str, str]
     message = body.get("message") or body.get("detail")
     reason = _BY_JSONRPC_CODE.get(code or 0) or _BY_HTTP_STATUS.get(status, "INTERNAL_ERROR")
     error = RemoteError(message if isinstance(message, str) else f"the agent answered with HTTP {status}", reason)
+    if reason == "NOT_FOUND" and "task" in error.message.lower():  # the agent's own 404, and not a gateway's
+        error.reason = "TASK_NOT_FOUND"
     _add_details(error, body.get("details") or body.get("data"))
     if headers:
         error.challenge = headers.get("www-authenticate", "")
@@ -62,7 +67,9 @@ def read_json_error(document: Any, status: int = 200, headers: Mapping[str, str]
 
 def read_grpc_error(status: str, message: str, status_bytes: bytes) -> RemoteError:
     error = RemoteError(message or status, _BY_GRPC_STATUS.get(status, "INTERNAL_ERROR"))
-    if status == "RESOURCE_EXHAUSTED" and _GRPC_TOO_LARGE.search(message):
+    if named := re.match(r"(\w+)Error: ", message):  # all that a2a-sdk 0.3 gives
+        error.reason = _BY_NAME.get(named[1].upper(), error.reason)
+    elif status == "RESOURCE_EXHAUSTED" and _GRPC_TOO_LARGE.search(message):
         error.reason = "TOO_LARGE"
     elif status in ("INTERNAL", "UNKNOWN") and _GRPC_CUT.search(message):
         error.reason = "UNAVAILABLE"
