@@ -48,6 +48,10 @@ POSTGRES_READERS, POSTGRES_WRITERS = 4, 2
 # A longer scope is stored as a digest. With a context id, it has to fit in one entry of a PostgreSQL index.
 SCOPE_BYTES = KIB
 
+# Unanswered calls on one multiplexed stream, and the size at which a frame takes no more.
+MULTIPLEX_CALLS = 1024
+MULTIPLEX_FRAME_BYTES = 64 * KIB
+
 MAX_WEBHOOKS = 16  # for one task
 MAX_WEBHOOK_FIELD = 8 * KIB  # its URL, token or credentials
 # Webhooks being served at once by one process, and connections to one receiver.
