@@ -1,15 +1,25 @@
 """New ids and timestamps."""
 
-from os import urandom
+from os import register_at_fork, urandom
 from time import time_ns
 
 _latest = 0
+_millisecond, _time_part = 0, ""
+_random_parts: list[str] = []  # made many at a time, to save a system call for each
+register_at_fork(after_in_child=_random_parts.clear)
 
 
 def new_id() -> str:
     """A UUIDv7. Ids that grow with time keep the stores' index writes on a few pages."""
-    time, noise = f"{time_ns() // 1_000_000:012x}", urandom(9).hex()
-    return f"{time[:8]}-{time[8:]}-7{noise[:3]}-a{noise[3:6]}-{noise[6:]}"
+    global _millisecond, _time_part
+    if (millisecond := time_ns() // 1_000_000) != _millisecond:
+        _millisecond, _time_part = millisecond, f"{millisecond >> 16:08x}-{millisecond & 0xFFFF:04x}-"
+    while True:
+        try:
+            return _time_part + _random_parts.pop()
+        except IndexError:
+            noise = urandom(9 * 64).hex(" ", 9).split()
+            _random_parts.extend([f"7{each[:3]}-a{each[3:6]}-{each[6:]}" for each in noise])
 
 
 def now() -> int:

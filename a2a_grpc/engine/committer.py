@@ -67,6 +67,7 @@ class Committer:
         self._on_refusal = on_refusal  # is told where the task stands instead
         self._queue: deque[Writer] = deque()
         self._in_flight: list[Writer] = []
+        self._reserved: set[str] = set()
         self._checks = 0
         self._wakeup: asyncio.Future[None] | None = None
 
@@ -76,6 +77,13 @@ class Committer:
             self._wakeup = None
             if not wakeup.cancelled():
                 wakeup.set_result(None)
+
+    async def reserve(self, key: str) -> bool:
+        """Whether a write that has just been scheduled is sure to win its retry key. Only a private store can say."""
+        if self._store.shared or key in self._reserved:
+            return False
+        self._reserved.add(key)
+        return await self._store.find_key(key) is None
 
     async def submit(self, write: Write, records: list[Record]) -> bool:
         if not self.healthy:
@@ -108,6 +116,8 @@ class Committer:
             results = await self._persist(writes, error)
         self._in_flight, self.healthy = [], True
         for writer, write, its_records, stored in zip(writers, writes, records, results, strict=True):
+            if write.key:
+                self._reserved.discard(write.key.key)
             if write.found and not stored:
                 self._on_refusal(write.found)
             writer.settle(write, stored)

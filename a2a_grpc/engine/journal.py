@@ -72,7 +72,8 @@ class Journal:
         creates = self._fence is Fence.ABSENT
         self._tail += size - old.size + _ENTRY_COST
         snapshot = None
-        if not self.accepted or status.state in AT_REST or self._tail > max(self._snapshot_size, SNAPSHOT_TAIL_BYTES):
+        opens = creates or not (self.accepted or self._wants_result)
+        if opens or status.state in AT_REST or self._tail > max(self._snapshot_size, SNAPSHOT_TAIL_BYTES):
             if status.state in TERMINAL:
                 fold.checkpoint = b""
             snapshot = fold.snapshot(seq)

@@ -128,7 +128,7 @@ class Run:
                 return
             if not self.agent.defers_task:
                 journal.touch()  # not before now, so that a handler which never waits is done by the first commit
-                if journal.key or journal.head.epoch:
+                if (journal.key and not await self._host.committer.reserve(journal.key.key)) or journal.head.epoch:
                     await self.flush()  # another may win the key or the task, and then the handler must not run
             assert self.agent.run
             result = self.agent.run(self.context)

@@ -1,14 +1,15 @@
 """Adapts the service to grpc.aio. Handlers take and give bytes, so that parse errors are ours to word."""
 
-from collections.abc import Awaitable, Callable
 from typing import Any, NoReturn, TypeAlias
 
 import grpc
 
+from a2a_grpc import types as pb
 from a2a_grpc.call import Call
 from a2a_grpc.errors import A2AError, TooLarge
 from a2a_grpc.limits import UNCHECKED_BODY_BYTES
 from a2a_grpc.rpc.call import GrpcCall
+from a2a_grpc.rpc.gather import Gatherer
 from a2a_grpc.service.service import Service, public_error
 from a2a_grpc.wire.dialects import DIALECTS, GRPC, Method
 from a2a_grpc.wire.operations import check_version
@@ -18,28 +19,28 @@ RpcContext: TypeAlias = "grpc.aio.ServicerContext[bytes, bytes]"
 
 
 def add_service(server: grpc.aio.Server, service: Service, versions: tuple[str, ...]) -> None:
+    gatherer = Gatherer()
     for (binding, version), dialect in DIALECTS.items():
         if binding == GRPC:
-            handlers = {each.name: _handler(service, each, version, versions) for each in dialect.methods.values()}
+            handlers = {
+                each.name: _handler(service, each, version, versions, gatherer) for each in dialect.methods.values()
+            }
             server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(dialect.service, handlers)])
 
 
 def _handler(
-    service: Service, method: Method, version: str, served: tuple[str, ...]
+    service: Service, method: Method, version: str, served: tuple[str, ...], gatherer: Gatherer
 ) -> "grpc.RpcMethodHandler[bytes, bytes]":
-    invoke: Callable[[Any, Call], Awaitable[Any]] = getattr(service, method.operation.method)
-    read, form, limit = method.request.read, method.events, service.limits.request_bytes
+    form, writes = method.events, method.operation.request is pb.SendMessageRequest
 
     async def serve(data: bytes, context: RpcContext) -> Any:
+        if writes and (turn := gatherer.join()):
+            await turn
         try:
-            call = _call(context, version, served)
-            if len(data) > UNCHECKED_BODY_BYTES:
-                await service.screen(call)
-            if len(data) > limit:  # grpc refuses it sooner, unless the server is a user's own with a higher limit
-                raise TooLarge(f"the request is larger than the limit of {limit} bytes")
-            result = await invoke(read(data), call)
+            call = read_call(context, version, served)
+            result = await invoke(service, method, data, call)
         except Exception as error:
-            await _abort(context, public_error(error))
+            await abort(context, public_error(error))
         if form is None:
             if call.extensions:
                 await _announce_extensions(context, call)
@@ -52,7 +53,7 @@ def _handler(
                 try:
                     events = await stream.read(form)
                 except Exception as error:
-                    await _abort(context, public_error(error))
+                    await abort(context, public_error(error))
                 if events is None:
                     return None
                 for event in events:
@@ -61,7 +62,15 @@ def _handler(
     return (grpc.unary_stream_rpc_method_handler if form else grpc.unary_unary_rpc_method_handler)(serve)
 
 
-def _call(context: RpcContext, version: str, served: tuple[str, ...]) -> Call:
+async def invoke(service: Service, method: Method, data: bytes, call: Call) -> Any:
+    if len(data) > UNCHECKED_BODY_BYTES:
+        await service.screen(call)
+    if len(data) > service.limits.request_bytes:  # grpc refuses it sooner, unless it is a user's own server
+        raise TooLarge(f"the request is larger than the limit of {service.limits.request_bytes} bytes")
+    return await getattr(service, method.operation.method)(method.request.read(data), call)
+
+
+def read_call(context: RpcContext, version: str, served: tuple[str, ...]) -> Call:
     metadata: Any = context.invocation_metadata()
     headers = dict(metadata)
     if len(headers) < len(metadata):  # a repeated name is one comma-separated value, as in HTTP
@@ -78,7 +87,7 @@ async def _announce_extensions(context: RpcContext, call: Call) -> None:
     await context.send_initial_metadata(((DIALECTS[GRPC, call.version].extensions_header, ",".join(call.extensions)),))
 
 
-async def _abort(context: RpcContext, error: A2AError) -> NoReturn:
+async def abort(context: RpcContext, error: A2AError) -> NoReturn:
     challenges = (("www-authenticate", challenge) for challenge in error.challenges)
     trailers: Any = (("grpc-status-details-bin", status_bytes(error)), *challenges)
     await context.abort(grpc.StatusCode[error.grpc_status], str(error), trailers)

@@ -39,6 +39,7 @@ async def _serve(server: Server) -> None:
         asyncio.get_running_loop().add_signal_handler(number, signals.release)
     await server.start()
     gc.freeze()  # what is loaded by now stays, and full collections need not walk it
+    gc.set_threshold(20_000)  # most calls are then over, and their objects gone, before a collection sees them
     agents = server.service.agents.values()
     announcement = f"Serving {', '.join(agent.name for agent in agents)} on {server.listeners}"
     if link := Link.current:
