@@ -39,6 +39,10 @@ class Program:
         """The JSON on the last line of its output."""
         return json.loads((await self.run(*arguments, stdin=stdin)).rstrip("\n").rpartition("\n")[2])
 
+    def converse(self, *arguments):
+        """A process with text pipes to and from it, which lasts as long as the stack."""
+        return self._spawn(arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE, encoding="utf-8", bufsize=1)
+
     async def start(self, *arguments, ready=r"ready (.+)\n"):
         """Starts a server that lasts as long as the stack, and gives the first group of `ready` in its output."""
         log = Path(self._stack.enter_context(tempfile.TemporaryDirectory())) / "log"
