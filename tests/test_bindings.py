@@ -1,14 +1,17 @@
 """How the six pairs of binding and version meet, and what is particular to each."""
 
 import json
+import re
 
 import aiohttp
 import pytest
 from a2a.compat.v0_3 import types
 
 from a2a_grpc import Agent, Artifact, AuthRequired, Extension, InputRequired, Push
+from a2a_grpc.errors import BY_REASON
 from a2a_grpc.limits import MAX_NESTING
 from tests.support.callers import CALLERS, GrpcCaller, message, sse_events
+from tests.support.process import ROOT
 from tests.support.tasks import collect, output, reaches, refused, state, status_text
 
 OLD_MESSAGE = {"kind": "message", "messageId": "m", "role": "user", "parts": [{"kind": "text", "text": "go"}]}
@@ -248,3 +251,23 @@ async def test_each_version_has_its_own_extensions_header(serve):
         for path, header in (("/message:send", "A2A-Extensions"), ("/v1/message:send", "X-A2A-Extensions")):
             async with http.post(path, json=body, headers=[(header, "urn:b"), (header, "urn:a")]) as reply:
                 assert reply.headers[header] == "urn:a"
+
+
+async def test_a_stream_that_is_cut_short_says_so(server, everyone, stack):
+    task = await everyone[0].send("wait")
+    streams = [await stack.enter_async_context(caller.subscribe(task["id"])) for caller in everyone]
+    for stream in streams:
+        await anext(stream)
+    await server.stop(0)
+    for stream in streams:
+        with refused("UNAVAILABLE") as caught:
+            await anext(stream)
+        assert "shutting down" in caught.value.text
+
+
+def test_the_manual_has_the_right_error_codes():
+    rows = re.findall(r"^\| (\w+) \| (-\d+) \| (\w+) \| (\d+) \|$", (ROOT / "docs/protocol.md").read_text(), re.M)
+    assert len(rows) > 15
+    for reason, *codes in rows:
+        error = BY_REASON[reason]
+        assert codes == [str(error.jsonrpc_code), error.grpc_status, str(error.http_status)]
