@@ -17,6 +17,8 @@ log = logging.getLogger("a2a_grpc")
 _CALM_PAUSE, _SHEDDING_PAUSE = 0.25, 0.05
 # A backlog this far below its peak is draining.
 _DRAINING = 0.9
+# A burst can take the loop longer than our patience to read, and then be stored all at once.
+_FEWEST_LOOKS = 4
 
 
 class Backlog:
@@ -24,7 +26,8 @@ class Backlog:
         """`unstored` counts the runs that wait for their first commit."""
         self._limit, self._unstored = limit, unstored
         self._queued = self._peak = 0
-        self._within_limit_at = self._refused_at = time.monotonic()
+        self._looks_over = 0  # in a row, with the backlog over its limit
+        self._over_since = self._refused_at = 0.0
         self._refused = False
         self.queues: list[Callable[[], int]] = []  # each counts calls that a listener has not handed over yet
         self.shedding = False
@@ -51,12 +54,14 @@ class Backlog:
         if self._refused:
             self._refused, self._refused_at = False, now
         if self.shedding or size <= self._limit:
-            self._within_limit_at, self._peak = now, 0
+            self._looks_over = self._peak = 0
             if self.shedding and now - self._refused_at > BACKLOG_PATIENCE:
                 self.shedding = False
                 log.warning("The overload is over")
             return
-        self._peak = max(self._peak, size)
-        if now - self._within_limit_at > BACKLOG_PATIENCE and size > self._peak * _DRAINING:
+        if not self._looks_over:
+            self._over_since = now
+        self._looks_over, self._peak = self._looks_over + 1, max(self._peak, size)
+        if self._looks_over >= _FEWEST_LOOKS and now - self._over_since >= BACKLOG_PATIENCE and size > self._peak * _DRAINING:
             self.shedding, self._refused_at = True, now
             log.warning("Overloaded: %d calls are waiting, so new tasks are refused when they cannot start soon", size)

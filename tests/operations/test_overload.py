@@ -14,12 +14,12 @@ from tests.support.callers import GrpcCaller, JsonRpcCaller, Refused
 from tests.support.tasks import eventually, state
 
 
-def after(sizes, limit=2000):
-    """A Backlog that has seen a listener's queue at these sizes, one second apart."""
-    backlog = Backlog(limit, lambda: 0)
+def after(sizes, seconds=1):
+    """A Backlog that has seen a listener's queue at these sizes, `seconds` apart."""
+    backlog = Backlog(2000, lambda: 0)
     backlog.queues.append(iter([0, *sizes]).__next__)
-    for second in range(len(sizes) + 1):
-        backlog.look(second)
+    for step in range(len(sizes) + 1):
+        backlog.look(step * seconds)
     return backlog
 
 
@@ -36,6 +36,10 @@ def after(sizes, limit=2000):
 )
 def test_only_a_backlog_that_does_not_drain_is_overload(sizes, sheds):
     assert after(sizes).shedding == sheds
+
+
+def test_a_burst_that_stalls_the_loop_is_not_overload():
+    assert not after([10_000, 10_000, 10_000], seconds=5).shedding
 
 
 def test_shedding_refuses_just_the_excess_and_then_ends():
