@@ -60,6 +60,8 @@ DELIVERIES_PER_HOST = 512
 # A notification takes no more of a backlog of chunks once it has this much.
 NOTIFICATION_CHARACTERS = 16 * KIB
 
+# For which a draining server answers gRPC health checks with NOT_SERVING, before it sends its clients away.
+LAME_DUCK_SECONDS = 2.0
 # For open calls to receive their last events at shutdown, once every run is settled.
 FAREWELL_SECONDS = 2.0
 # Seconds for which a peer may leave a ping unanswered, and for which a card may be cached.

@@ -37,28 +37,12 @@ def _option(name: str, description: str, **settings: Any) -> Any:
     return typer.Option(f"--{name}", envvar=f"A2A_{name.upper().replace('-', '_')}", help=description, **settings)
 
 
-def _telemetry(name: str, description: str, **settings: Any) -> Any:
-    return _option(name, description, rich_help_panel="Telemetry", **settings)
-
-
-def _limit(name: str, description: str, **settings: Any) -> Any:
-    return _option(name, description, rich_help_panel="Limits", **settings)
-
-
-def _security(name: str, description: str, **settings: Any) -> Any:
-    return _option(name, description, rich_help_panel="Security", **settings)
-
-
-def _reach(name: str, description: str, **settings: Any) -> Any:
-    return _option(name, description, rich_help_panel="How clients reach it", **settings)
-
-
-def _time(name: str, description: str) -> Any:
-    return _limit(name, description, parser=units.seconds, metavar="TIME")
-
-
-def _size(name: str, description: str) -> Any:
-    return _limit(name, description, parser=units.size, metavar="SIZE")
+_limit = partial(_option, rich_help_panel="Limits")
+_time = partial(_limit, parser=units.seconds, metavar="TIME")
+_size = partial(_limit, parser=units.size, metavar="SIZE")
+_security = partial(_option, rich_help_panel="Security")
+_reach = partial(_option, rich_help_panel="How clients reach it")
+_telemetry = partial(_option, rich_help_panel="Telemetry")
 
 
 def serve(
@@ -68,6 +52,7 @@ def serve(
     store: Annotated[str, _option("store", "sqlite:///PATH or memory.")] = STORE_URL,
     workers: Annotated[int, _option("workers", "Processes that share the ports and the store.", min=1)] = 1,
     reload: Annotated[bool, _option("reload", "Restart when a Python file below this folder changes.")] = False,
+    legacy: Annotated[bool, typer.Option(envvar="A2A_LEGACY", help="Serve protocol 0.3 beside 1.0.")] = True,
     push: Annotated[bool, typer.Option(envvar="A2A_PUSH", help="Send push notifications.")] = True,
     push_allow: Annotated[
         list[str] | None, _option("push-allow", "A private host or network to admit as a webhook.")
@@ -85,12 +70,6 @@ def serve(
     connection_age: Annotated[
         float, _time("connection-age", "Age at which clients are asked to reconnect.")
     ] = _DEFAULT.connection_age,
-    metrics: Annotated[str, _telemetry("metrics", "HOST:PORT for Prometheus metrics, or off.")] = "off",
-    tracing: Annotated[bool, _telemetry("tracing", "Export OpenTelemetry spans, as OTEL_* variables say.")] = False,
-    log_format: Annotated[Literal["text", "json"], _telemetry("log-format", "How to write the log.")] = "text",
-    log_level: Annotated[
-        Literal["debug", "info", "warning", "error"], _telemetry("log-level", "The least that is logged.")
-    ] = "info",
     caller_rate: Annotated[float | None, _limit("max-caller-rate", "Most requests a second from one caller.")] = None,
     caller_runs: Annotated[int | None, _limit("max-caller-runs", "Most running tasks of one caller.")] = None,
     tls_cert: Annotated[Path | None, _security("tls-cert", "PEM certificate chain, for both ports.")] = None,
@@ -98,16 +77,21 @@ def serve(
     tls_client_ca: Annotated[Path | None, _security("tls-client-ca", "Require certificates from this CA.")] = None,
     signing_keys: Annotated[list[Path] | None, _security("signing-key", "A key file to sign cards with.")] = None,
     allow_anonymous: Annotated[bool, _security("allow-anonymous", "Serve beyond loopback with no auth.")] = False,
-    legacy: Annotated[bool, typer.Option(envvar="A2A_LEGACY", help="Serve protocol 0.3 beside 1.0.")] = True,
     public_url: Annotated[str, _reach("public-url", "The HTTP address for cards, behind a proxy.", metavar="URL")] = "",
     public_grpc: Annotated[str, _reach("public-grpc", "The gRPC address for cards.", metavar="HOST:PORT")] = "",
     mastra_prefix: Annotated[str, _reach("mastra-prefix", "The apiPrefix of Mastra's clients.")] = MASTRA_PREFIX,
     allowed_hosts: Annotated[list[str] | None, _reach("allow-host", "A name to accept in the Host header.")] = None,
     proxies: Annotated[list[str] | None, _reach("trusted-proxy", "Heed X-Forwarded-* from this network.")] = None,
     cors_origins: Annotated[list[str] | None, _reach("cors-origin", "A web origin that may call.")] = None,
+    metrics: Annotated[str, _telemetry("metrics", "HOST:PORT for Prometheus metrics, or off.")] = "off",
+    tracing: Annotated[bool, _telemetry("tracing", "Export OpenTelemetry spans, as OTEL_* variables say.")] = False,
+    log_format: Annotated[Literal["text", "json"], _telemetry("log-format", "How to write the log.")] = "text",
+    log_level: Annotated[
+        Literal["debug", "info", "warning", "error"], _telemetry("log-level", "The least that is logged.")
+    ] = "info",
 ) -> None:
     """Serve agents over gRPC and HTTP."""
-    options = dict(locals())
+    options = dict(locals())  # each worker calls this function again with them
     from a2a_grpc.server.supervisor import Link
     from a2a_grpc.telemetry import logs
 

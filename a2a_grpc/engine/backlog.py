@@ -62,6 +62,10 @@ class Backlog:
         if not self._looks_over:
             self._over_since = now
         self._looks_over, self._peak = self._looks_over + 1, max(self._peak, size)
-        if self._looks_over >= _FEWEST_LOOKS and now - self._over_since >= BACKLOG_PATIENCE and size > self._peak * _DRAINING:
+        if (
+            self._looks_over >= _FEWEST_LOOKS
+            and now - self._over_since >= BACKLOG_PATIENCE
+            and size > self._peak * _DRAINING
+        ):
             self.shedding, self._refused_at = True, now
             log.warning("Overloaded: %d calls are waiting, so new tasks are refused when they cannot start soon", size)

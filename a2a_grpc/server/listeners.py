@@ -1,5 +1,6 @@
 """The sockets that a server opens for itself."""
 
+import asyncio
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 
@@ -7,7 +8,7 @@ from aiohttp import web
 
 from a2a_grpc.auth.tls import Certificates, Tls
 from a2a_grpc.engine.upkeep import Upkeep
-from a2a_grpc.limits import FAREWELL_SECONDS, TLS_RELOAD_SECONDS
+from a2a_grpc.limits import DAY, FAREWELL_SECONDS, LAME_DUCK_SECONDS, TLS_RELOAD_SECONDS
 from a2a_grpc.rpc.listener import GrpcListener
 from a2a_grpc.server.address import Address
 from a2a_grpc.service.service import Service
@@ -80,6 +81,14 @@ class Listeners:
     def queued(self) -> int:
         """Calls that have reached this host and not yet our code."""
         return (self._grpc.queue.size() if self._grpc else 0) + sum(each.queued() for each in self._http)
+
+    async def send_clients_away(self) -> None:
+        """A client that kept its connection would be refused here for the whole drain, with other replicas ready."""
+        for listener in self._http:
+            listener.draining = True
+        await asyncio.sleep(LAME_DUCK_SECONDS)
+        if self._grpc:
+            await self._grpc.stop(DAY)  # gRPC has no other way to send GOAWAY. Open calls go on until the real stop
 
     async def set_serving(self, serving: bool) -> None:
         if self._grpc:

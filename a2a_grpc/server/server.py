@@ -150,7 +150,8 @@ class Server:
 
     def _http_app(self) -> web.Application:
         add_probes(app := web.Application(), lambda: self.ready)
-        self._add_routes(app, "", loopback=bool(self.listeners.http and is_loopback(self.listeners.http.host)))
+        address = self.listeners.http
+        self._add_routes(app, "", loopback=bool(address and not address.path and is_loopback(address.host)))
         return app
 
     def _metrics_app(self) -> web.Application:
@@ -169,7 +170,8 @@ class Server:
 
             # Bound before the engine starts, so that a server which cannot listen adopts no tasks.
             await listeners.open(self.service, self.cards.versions, self._http_app, self._metrics_app, cleanup)
-            self._site.http_url = self.http_url
+            if listeners.http and not listeners.http.path:  # a Unix socket is no address for a card
+                self._site.http_url = self.http_url
             if listeners.grpc and not listeners.grpc.path:
                 self._site.grpc_address = self.grpc_address
             engine.backlog.queues.append(listeners.queued)
@@ -192,10 +194,12 @@ class Server:
         """Lets runs end for up to `grace` seconds, settles the rest, and closes streams, listeners and the store."""
         self._engine.accepting = False
         await self._report_health()
+        leaving = asyncio.create_task(self.listeners.send_clients_away())
         await self._engine.drain(self.service.limits.grace if grace is None else grace)
         self._engine.feeds.close("the server is shutting down")
         await asyncio.sleep(0)
         await self._cleanup.aclose()
+        leaving.cancel()
 
     def hurry(self) -> None:
         """Ends the grace period of a `stop` that is under way."""

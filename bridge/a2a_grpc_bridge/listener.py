@@ -40,6 +40,7 @@ class HttpListener:
         self._server: asyncio.Server | None = None
         self._seen: set[web.RequestHandler] = set()
         self._old: set[web.RequestHandler] = set()
+        self.draining = False  # makes every connection old
         app.on_response_prepare.append(self._retire_old_connection)
 
     async def start(
@@ -75,7 +76,7 @@ class HttpListener:
         self._old, self._seen = connections & self._seen, connections
 
     async def _retire_old_connection(self, request: web.Request, response: web.StreamResponse) -> None:
-        if self._old and request.protocol in self._old:
+        if self.draining or (self._old and request.protocol in self._old):
             response.force_close()
             response.headers["Connection"] = "close"
 

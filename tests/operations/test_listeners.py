@@ -17,6 +17,7 @@ from a2a_grpc.errors import ConfigurationError
 from a2a_grpc.server.address import Address
 from a2a_grpc.store.memory import MemoryStore
 from tests.support.callers import GrpcCaller, JsonRpcCaller
+from tests.support.process import ROOT
 from tests.support.tasks import chunks, eventually, output, refused, state
 
 
@@ -120,6 +121,23 @@ async def test_an_old_http_connection_says_that_it_closes_and_keeps_its_stream(s
         assert state([event async for event in stream][-1]) == "COMPLETED"
 
 
+async def test_a_draining_server_sends_clients_away_and_finishes_their_streams(serve, monkeypatch):
+    monkeypatch.setattr("a2a_grpc.server.listeners.LAME_DUCK_SECONDS", 0)
+    handler, go = gated()
+    server = await serve(handler)
+    async with GrpcCaller(server) as caller, JsonRpcCaller(server) as other, caller.send_stream("wait") as stream:
+        await anext(stream)
+        async with caller.subscribe((await caller.start("wait"))["id"]) as second:
+            await anext(second)
+            stopping = asyncio.create_task(server.stop(60))
+            await eventually(lambda: caller.channel.get_state() is grpc.ChannelConnectivity.IDLE)
+            async with other.session.get(f"{server.http_url}/healthz") as response:
+                assert (response.status, response.headers["Connection"]) == (200, "close")
+            go.set()
+            assert [state([event async for event in each][-1]) for each in (stream, second)] == ["COMPLETED"] * 2
+    await stopping
+
+
 def serve_options():
     return typer.main.get_command(app).commands["serve"].params
 
@@ -128,6 +146,12 @@ def test_every_option_has_a_variable_that_kubernetes_never_injects():
     names = [option.envvar for option in serve_options()]
     assert all(name and name.startswith("A2A_") for name in names) and len(set(names)) == len(names)
     assert not [name for name in names if re.search(r"_PORT($|_)|_SERVICE_HOST$", name)]
+
+
+@pytest.mark.parametrize("name", ["Dockerfile", "kubernetes.yaml"])
+def test_the_deployment_examples_set_only_variables_that_exist(name):
+    used = set(re.findall(r"A2A_\w+", (ROOT / "examples/deploy" / name).read_text()))
+    assert used and used <= {option.envvar for option in serve_options()}
 
 
 async def test_options_come_from_the_environment(chores):

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from a2a_grpc import Limits
+from a2a_grpc import Limits, connect
 from tests.support.callers import GrpcCaller, JsonRpcCaller
 from tests.support.process import ROOT
 from tests.support.tasks import chunks, eventually, output, reaches, state
@@ -83,6 +83,17 @@ def on_both_bindings(front, scenario):
             await scenario(caller)
 
     return asyncio.gather(on(GrpcCaller), on(JsonRpcCaller))
+
+
+@pytest.mark.parametrize("binding", ["grpc", "jsonrpc", "rest"])
+async def test_the_card_leads_through_the_proxy(proxied, binding):
+    front = await proxied(pensive)
+    async with JsonRpcCaller(front) as caller:
+        card = await (await caller.session.get(f"{front.http_url}.well-known/agent-card.json")).json()
+    urls = {interface["url"].rstrip("/") for interface in card["supportedInterfaces"]}
+    assert urls == {front.grpc_address, front.http_url.rstrip("/")}
+    async with connect(front.http_url, binding=binding) as client:
+        assert (await client.send("hello")).text == "beforeafter"
 
 
 async def test_pings_carry_a_stream_through_silence_and_past_the_connection_age(proxied):

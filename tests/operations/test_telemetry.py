@@ -14,14 +14,14 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from prometheus_client.parser import text_string_to_metric_families
 
-from a2a_grpc import InputRequired, Server
+from a2a_grpc import Agent, Delegate, InputRequired, Server
 from a2a_grpc.errors import ConfigurationError
 from a2a_grpc.propagation import trace_headers
 from a2a_grpc.telemetry import tracing
 from a2a_grpc.telemetry.logs import JsonFormatter
 from tests.operations.agents import agent as chores_agent
 from tests.support.callers import GrpcCaller, JsonRpcCaller
-from tests.support.tasks import chunks, collect, eventually, refused
+from tests.support.tasks import chunks, collect, eventually, output, refused
 
 TRACE_ID, PARENT_ID = "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331"
 TRACED = {"traceparent": f"00-{TRACE_ID}-{PARENT_ID}-01"}
@@ -78,6 +78,24 @@ async def test_spans_tell_our_faults_from_the_callers(serve, connect, spans):
         await caller.get("nothing")
     (call,) = await spans(1)
     assert call.attributes["a2a.code"] == "TASK_NOT_FOUND" and call.status.is_ok
+
+
+@pytest.mark.parametrize("address", ["grpc_url", "http_url"])
+async def test_delegation_continues_the_trace(serve, spans, address):
+    specialist = await serve(talker, tracing=True, **({"grpc": None} if address == "http_url" else {}))
+    front = Agent("Front", "Hands work on")
+    delegate = Delegate(front, getattr(specialist, address))
+
+    @front.handler
+    async def relay(ctx):
+        await delegate.relay(ctx)
+
+    async with GrpcCaller(await serve(front, tracing=True)) as caller:
+        assert output(await caller.send("3", headers=TRACED)) == "token" * 3
+    chain = await spans(4)
+    assert [span.attributes["gen_ai.agent.id"] for span in chain] == ["front", "front", "test", "test"]
+    assert {span.context.trace_id for span in chain} == {int(TRACE_ID, 16)}
+    assert [span.parent.span_id for span in chain[1:]] == [span.context.span_id for span in chain[:-1]]
 
 
 async def test_there_are_no_trace_headers_outside_a_span():
