@@ -67,6 +67,8 @@ FAREWELL_SECONDS = 2.0
 # Seconds for which a peer may leave a ping unanswered, and for which a card may be cached.
 PING_TIMEOUT_SECONDS = 20.0
 CARD_MAX_AGE = 300
+# Cards kept ready to serve: one for each agent and each name that callers reach it by.
+CACHED_CARDS = 1024
 
 MAX_CARD_BYTES = 4 * MIB
 MAX_CARD_SIGNATURES = 32

@@ -14,6 +14,7 @@ from a2a_grpc.call import Call, Entrance
 from a2a_grpc.cards.build import build_card
 from a2a_grpc.cards.site import Addresses, Site
 from a2a_grpc.errors import UnsupportedOperation
+from a2a_grpc.limits import CACHED_CARDS
 from a2a_grpc.wire.cards import write_card
 from a2a_grpc.wire.dialects import DIALECTS, GRPC, JSONRPC
 from a2a_grpc.wire.operations import IDEMPOTENCY_EXTENSION, LEGACY
@@ -39,7 +40,7 @@ class Cards:
         self.signer = signer
         self.site, self.versions = site, versions
         self._agents, self._push, self._durable = agents, push, durable
-        self._document = lru_cache(maxsize=1024)(self._write)
+        self._document = lru_cache(maxsize=CACHED_CARDS)(self._write)
 
     def card(self, agent: Agent, entrance: Entrance | None = None) -> pb.AgentCard:
         return self._build(agent, self.site.addresses(entrance))

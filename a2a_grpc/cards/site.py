@@ -3,10 +3,9 @@
 import re
 import socket
 from dataclasses import dataclass
-from functools import lru_cache
-from ipaddress import ip_address
 from typing import NamedTuple
 
+from a2a_grpc.auth.network import is_loopback
 from a2a_grpc.call import Entrance
 from a2a_grpc.errors import ConfigurationError
 
@@ -33,12 +32,10 @@ def host_of(authority: str) -> str:
     return match[1].lower() if match else ""
 
 
-@lru_cache(maxsize=64)
-def is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        return f".{host}".removesuffix(".").endswith(".localhost")
+def is_local(host: str) -> bool:
+    """Whether the host of a URL can only mean this machine."""
+    name = host.strip("[]").removesuffix(".")
+    return is_loopback(name) or name.endswith(".localhost")
 
 
 def check_prefix(prefix: str) -> str:
@@ -90,8 +87,8 @@ class Site:
         host = host_of(self.grpc_address)
         if host in _EVERY_ADDRESS:
             return self.grpc_address.replace(host, own_name, 1)
-        if not host or is_loopback(host):  # only this machine can use it
-            return self.grpc_address if not http_host or is_loopback(http_host) else ""
+        if not host or is_local(host):  # only this machine can use it
+            return self.grpc_address if not http_host or is_local(http_host) else ""
         if http_host and host == split_url(self.http_url).host:  # a certificate is more likely to have this name
             return self.grpc_address.replace(host, http_host, 1)
         return self.grpc_address

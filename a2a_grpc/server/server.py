@@ -12,7 +12,7 @@ from a2a_grpc import types as pb
 from a2a_grpc.agent.agent import Agent
 from a2a_grpc.auth.tls import Tls
 from a2a_grpc.cards.catalog import Cards
-from a2a_grpc.cards.site import Site, check_prefix, is_loopback, split_url
+from a2a_grpc.cards.site import Site, check_prefix, is_local, split_url
 from a2a_grpc.defaults import GRPC_ADDRESS, HTTP_ADDRESS, MASTRA_PREFIX, STORE_URL
 from a2a_grpc.engine.engine import Engine
 from a2a_grpc.engine.upkeep import Upkeep
@@ -151,7 +151,7 @@ class Server:
     def _http_app(self) -> web.Application:
         add_probes(app := web.Application(), lambda: self.ready)
         address = self.listeners.http
-        self._add_routes(app, "", loopback=bool(address and not address.path and is_loopback(address.host)))
+        self._add_routes(app, "", loopback=bool(address and not address.path and is_local(address.host)))
         return app
 
     def _metrics_app(self) -> web.Application:

@@ -3,12 +3,13 @@
 import re
 from collections.abc import Collection, Iterable
 from functools import lru_cache
-from ipaddress import ip_address, ip_network
+from ipaddress import ip_network
 
 from aiohttp import web
 
+from a2a_grpc.auth.network import parse_ip
 from a2a_grpc.call import Entrance
-from a2a_grpc.cards.site import host_of, is_loopback, split_url
+from a2a_grpc.cards.site import host_of, is_local, split_url
 from a2a_grpc.errors import ConfigurationError
 
 _ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://[^/\s*]+")
@@ -37,12 +38,8 @@ class Access:
         self.card_varies = {"Vary": _FORWARDED} if self._proxies else {}
 
     def is_proxy(self, address: str | None) -> bool:
-        try:
-            peer = ip_address(address or "127.0.0.1")  # a Unix socket's peer is on this machine
-        except ValueError:
-            return False
-        peer = getattr(peer, "ipv4_mapped", None) or peer
-        return any(peer in network for network in self._proxies)
+        peer = parse_ip(address or "127.0.0.1")  # a Unix socket's peer is on this machine
+        return peer is not None and any(peer in network for network in self._proxies)
 
     def entrance(self, request: web.Request, mount: str) -> Entrance | None:
         """The URL at which this caller sees the routes that are under `mount`."""
@@ -93,4 +90,4 @@ class HostGuard:
 
     def _admits(self, authority: str) -> bool:
         host = host_of(authority)
-        return not authority or is_loopback(host) or (bool(host) and host in self._hosts)
+        return not authority or is_local(host) or (bool(host) and host in self._hosts)
