@@ -166,7 +166,7 @@ def _normal(given: pb.AgentInterface, secure: bool) -> pb.AgentInterface | None:
         Place.parse(url)
     except ConfigurationError:
         return None
-    if binding != GRPC and not url.lower().startswith("http"):
+    if urlsplit(url).path.strip("/") if binding == GRPC else not url.lower().startswith("http"):
         return None
     version = ".".join(given.protocol_version.split(".")[:2]) or CURRENT
     return pb.AgentInterface(url=url, protocol_binding=binding, protocol_version=version, tenant=given.tenant)

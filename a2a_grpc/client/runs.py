@@ -96,6 +96,15 @@ class Result:
     def files(self) -> list[File]:
         return files_of(self.parts)
 
+    def check(self) -> Self:
+        """Raises if the task failed, was rejected or was canceled."""
+        if failure := _FAILURES.get(self.status.state):
+            words = text_of(self.status.message.parts) or "the agent gave no reason"
+            error = failure(words, self.state, task_id=self.task_id)
+            error.run = self
+            raise error
+        return self
+
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.task_id or 'without a task'} {self.state}>"
 
@@ -137,15 +146,6 @@ class Run(Result):
 
     async def cancel(self, **options: Unpack[CallOptions]) -> "Run":
         return await cancel(self._link, self.task_id, call_options(self._options) | options)
-
-    def check(self) -> Self:
-        """Raises if the task failed, was rejected or was canceled."""
-        if failure := _FAILURES.get(self.status.state):
-            words = text_of(self.status.message.parts) or "the agent gave no reason"
-            error = failure(words, self.state, task_id=self.task_id)
-            error.run = self
-            raise error
-        return self
 
     def _continued(self, options: SendOptions) -> SendOptions:
         ended = self.message is not None or self.status.state in machine.TERMINAL

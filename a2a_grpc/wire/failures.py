@@ -84,6 +84,8 @@ def _add_details(error: RemoteError, details: Any) -> None:
         match detail:
             case {"reason": str(reason)} if reason in BY_REASON:
                 error.reason = reason
+            case {"details": list(inner)}:  # in 0.3, where `data` must be an object
+                _add_details(error, [each for each in inner if isinstance(each, dict) and "details" not in each])
             case {"fieldViolations": [{"field": str(field)}, *_]}:
                 error.field = field
             case {"retryDelay": str(delay)}:

@@ -24,7 +24,7 @@ Folder = Annotated[Path | None, typer.Option("--save", metavar="FOLDER", help="K
 def send(
     client: "BlockingClient",
     screen: Screen,
-    words: Annotated[list[str] | None, typer.Argument(metavar="[TEXT]...", help="Or - for standard input.")] = None,
+    words: Annotated[list[str] | None, typer.Argument(metavar="TEXT", help="Or - for standard input.")] = None,
     file: Annotated[list[str] | None, typer.Option("--file", "-f", metavar="PATH|URL", help="Attach a file.")] = None,
     data: Annotated[list[str] | None, typer.Option("--data", "-d", metavar="JSON|@PATH", help="Attach JSON.")] = None,
     metadata: Annotated[str, typer.Option(metavar="JSON", help="The message's metadata.")] = "",

@@ -78,7 +78,7 @@ def calls_agent(command: Callable[..., Exit | None]) -> Callable[..., None]:
         raise typer.Exit(code or Exit.OK)
 
     run.__signature__ = inspect.Signature([target, *own, as_json, *connection])  # type: ignore[attr-defined]
-    run.__name__, run.__doc__ = command.__name__, command.__doc__
+    run.__name__, run.__doc__, run.__annotations__ = command.__name__, command.__doc__, {}
     return run
 
 

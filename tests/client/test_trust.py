@@ -1,0 +1,230 @@
+"""Cards, credentials and TLS."""
+
+import asyncio
+from base64 import b64decode
+
+import pytest
+from aiohttp import web
+
+import a2a_grpc
+from a2a_grpc import (
+    Agent,
+    ApiKey,
+    Basic,
+    Bearer,
+    ClientCredentials,
+    MutualTls,
+    RemoteError,
+    Tls,
+    UntrustedCard,
+    connect,
+)
+from a2a_grpc import types as pb
+from a2a_grpc.client.discovery import choose_interfaces
+from a2a_grpc.client.link import Effort
+from a2a_grpc.client.network import Network, Place
+from a2a_grpc.errors import ConfigurationError
+from a2a_grpc.wire.cards import write_card
+from tests.client.script import agent as script
+from tests.trust.authority import Authority
+from tests.trust.keys import key
+
+SECRETS = {"alice": "alice-0123456789abcdef", "bob": "bob-0123456789abcdef"}
+
+
+def who(*schemes):
+    agent = Agent("Who", "Names its caller", auth=schemes)
+
+    @agent.handler
+    async def name(ctx):
+        if ctx.answer is None and ctx.text == "ask":
+            raise a2a_grpc.InputRequired("Sure?")
+        return ctx.principal.id
+
+    return agent
+
+
+async def test_two_users_share_one_client(serve, binding):
+    server = await serve(who(Bearer(SECRETS), Basic(SECRETS), ApiKey(SECRETS)))
+
+    async def fetched():
+        return SECRETS["bob"]
+
+    async with connect(server.http_url, binding=binding, credentials=SECRETS["alice"]) as client:
+        forms = [SECRETS["bob"], ("bob", SECRETS["bob"]), {"X-API-Key": SECRETS["bob"]}, fetched, None]
+        runs = await asyncio.gather(*(client.send("hi", credentials=form) for form in forms))
+        assert [run.text for run in runs] == ["bob"] * 4 + ["alice"]
+        assert (await (await client.send("ask", credentials=fetched)).reply("yes")).text == "bob"
+        with pytest.raises(RemoteError) as caught:
+            await client.send("hi", credentials="")
+        assert caught.value.reason == "UNAUTHENTICATED"
+        with pytest.raises(TypeError, match="no option 'credential'"):
+            await client.send("hi", credential=SECRETS["bob"])
+
+
+async def test_a_token_is_fetched_once_and_replaced_when_refused(serve, website, binding):
+    tokens, requests = ["revoked-0123456789abcdef", SECRETS["alice"]], []
+
+    async def issue(request):
+        requests.append((b64decode(request.headers["authorization"][6:]), dict(await request.post())))
+        return web.json_response({"access_token": tokens.pop(0), "expires_in": 3600})
+
+    credentials = ClientCredentials(await website(issue), "id", "s:1", scopes=["a", "b"])
+    async with connect(
+        (await serve(who(Bearer(SECRETS)))).http_url, binding=binding, credentials=credentials
+    ) as client:
+        assert {run.text for run in await asyncio.gather(*(client.send("hi") for _ in range(5)))} == {"alice"}
+    assert requests == [(b"id:s%3A1", {"grant_type": "client_credentials", "scope": "a b"})] * 2
+
+
+async def test_an_expired_token_is_renewed_and_a_wrong_secret_is_named(serve, website):
+    replies = [{"access_token": SECRETS[name], "expires_in": 0} for name in SECRETS]
+
+    async def issue(request):
+        return (
+            web.json_response(replies.pop(0)) if replies else web.json_response({"error": "invalid_client"}, status=401)
+        )
+
+    credentials = ClientCredentials(await website(issue), "id", "hush")
+    async with connect((await serve(who(Bearer(SECRETS)))).grpc_url, credentials=credentials) as client:
+        assert [(await client.send("hi")).text for _ in range(2)] == ["alice", "bob"]
+        with pytest.raises(RemoteError, match="invalid_client") as caught:
+            await client.send("hi")
+    assert "hush" not in f"{caught.value} {credentials!r}"
+
+
+async def test_no_redirect_to_another_origin_is_followed(serve, website):
+    reached = []
+
+    async def elsewhere(request):
+        reached.append(request.path)
+        return web.Response()
+
+    async def redirect(request):
+        raise web.HTTPTemporaryRedirect("/moved" if request.path == "/" else other)
+
+    other, url = await website(elsewhere), await website(redirect)
+    card = {"supportedInterfaces": [{"url": url, "protocolBinding": "JSONRPC", "protocolVersion": "1.0"}]}
+    for target in (url, card):
+        with pytest.raises(RemoteError, match=f"redirects to {other}"):
+            async with connect(target, credentials="secret") as client:
+                await client.send("hi")
+    assert reached == []
+
+
+@pytest.mark.parametrize(
+    ("url", "private"),
+    [
+        ("https://agents.example", True),
+        ("grpcs://agents.example:1", True),
+        ("http://localhost:1", True),
+        ("grpc://[::1]:1", True),
+        ("http://agents.example", False),
+        ("grpc://10.0.0.1:1", False),
+        ("http://localhost.example", False),
+    ],
+)
+@pytest.mark.parametrize("options", [{"credentials": "t"}, {"headers": {"X-Api-Key": "k"}}], ids=str)
+async def test_credentials_go_in_clear_text_only_to_loopback(url, private, options):
+    async def sign(**settings):
+        effort = Effort(connect(url, **settings).settings, options)
+        assert effort.secret
+        return await effort.signed_headers(Place.parse(url))
+
+    assert Network().is_private(Place.parse(url)) == private
+    assert await sign(allow_cleartext=True)
+    if not private:
+        with pytest.raises(ConfigurationError, match="clear text"):
+            await sign()
+
+
+def test_the_choice_of_interfaces():
+    def chosen(source, *offered, **options):
+        names = ("protocol_binding", "protocol_version", "url")
+        card = pb.AgentCard(supported_interfaces=[dict(zip(names, each.split(), strict=True)) for each in offered])
+        effort = Effort(connect(card, **options).settings, {})
+        return [each.url for each in choose_interfaces(card, source, None, None, effort)]
+
+    offered = ("WS 1.0 wss://a", "GRPC 2.0 a:2", "JSONRPC 0.3.0 http://a/old", "JSONRPC 1.0 http://a/", "GRPC 1.0 a:1")
+    assert chosen("http://a", *offered) == ["grpc://a:1", "http://a/"]
+    assert chosen("https://a", *offered) == ["grpcs://a:1", "http://a/"]
+    assert chosen("https://a", *offered, credentials="t") == ["grpcs://a:1"]
+    with pytest.raises(RemoteError, match="no usable interface; it offers GRPC"):
+        chosen("http://a", "GRPC 1.0 unix:/run/a.sock", "JSONRPC 1.0 file:///a")
+
+
+@pytest.mark.parametrize(
+    ("control", "expected"),
+    [("max-age=60", [None]), ("no-cache, max-age=60", [None, '"1"']), ("no-store", [None, None])],
+)
+async def test_cards_are_cached_as_their_headers_say(serve, website, control, expected):
+    document, asked = write_card((await serve(script)).card()), []
+
+    async def page(request):
+        asked.append(request.headers.get("if-none-match"))
+        assert "authorization" not in request.headers
+        headers = {"Cache-Control": control, "ETag": '"1"'}
+        return web.Response(status=304, headers=headers) if asked[-1] else web.json_response(document, headers=headers)
+
+    url = await website(page)
+    for _ in range(2):
+        async with connect(url, credentials="not for the card") as client:
+            assert client.card.name == "Script"
+    assert asked == expected
+
+
+async def test_a_guarded_card_is_fetched_with_credentials_and_never_shared(serve, website):
+    document = write_card((await serve(script)).card())
+
+    async def page(request):
+        known = request.headers.get("authorization") == "Bearer t"
+        return web.json_response(
+            document if known else {}, status=200 if known else 401, headers={"Cache-Control": "max-age=60"}
+        )
+
+    url = await website(page)
+    async with connect(url, credentials="t") as client:
+        assert client.card.name == "Script"
+    with pytest.raises(RemoteError, match="UNAUTHENTICATED"):
+        await connect(url)
+
+
+async def test_a_card_is_verified_and_checked_before_any_call(serve):
+    private = key().as_dict(private=True)
+    server, public = await serve(script, signing_keys=[private]), key().as_dict(private=False)
+    for target in (server.http_url, server.card()):
+        async with connect(target, verify=public, check_card=lambda card: card.name == "Script") as client:
+            assert (await client.send("hi")).text == "hi"
+    changed = server.card()
+    changed.supported_interfaces[0].url = "127.0.0.1:1"
+    for target in (changed, server.grpc_url, (await serve(script)).http_url):
+        with pytest.raises(UntrustedCard):
+            await connect(target, verify=public)
+    with pytest.raises(UntrustedCard):
+        await connect(server.http_url, check_card=lambda card: False)
+
+
+async def test_mutual_tls(serve, tmp_path, binding):
+    authority = Authority(tmp_path)
+    server = await serve(who(MutualTls()), tls=Tls(*authority.server(), client_ca=authority.path))
+    cert, private = authority.issue("alice", "spiffe://test/alice")
+    async with connect(server.http_url, binding=binding, ca=authority.path, cert=cert, key=private) as client:
+        assert (await client.send("hi")).text == "spiffe://test/alice"
+    async with connect(server.card(), binding=binding, ca=Authority(tmp_path, "other").path) as client:
+        with pytest.raises(RemoteError, match="TLS_FAILED"):
+            await client.send("hi")
+
+
+@pytest.mark.parametrize("version", ["1.0", "0.3"])
+async def test_one_of_several_agents_with_its_extension(serve, binding, version):
+    second = Agent("Second", "", extensions=[a2a_grpc.Extension("urn:x", required=True)])
+    second.handler(lambda ctx: f"{ctx.extensions} {ctx.metadata} {ctx.accepted_output_modes}")
+    server = await serve([script, second])
+    target = (
+        {"target": server.grpc_url, "tenant": "second"}
+        if binding == "grpc"
+        else {"target": f"{server.http_url}/agents/second"}
+    )
+    async with connect(**target, binding=binding, version=version, extensions=["urn:x"]) as client:
+        run = await client.send("hi", metadata={"a": 1}, accept=["text/plain"])
+        assert run.text == "('urn:x',) {'a': 1} ['text/plain']"
