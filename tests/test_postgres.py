@@ -129,11 +129,15 @@ async def test_no_operation_reads_more_rows_in_a_large_store(route, request, pos
         calls = [await call(connection, f"p{number}", values) for number, (_, values) in enumerate(statements)]
         for each in calls:
             await connection.execute(f"EXPLAIN {each}")
-        await connection.execute(FILL + ("ANALYZE" if route == "pooler_url" else ""), timeout=60)
+        await connection.execute(FILL, timeout=60)
         await connection.execute("DELETE FROM a2a_grpc.tasks WHERE id = 'a'; DELETE FROM a2a_grpc.log WHERE seq < 9")
-        for each, (text, _) in zip(calls, statements, strict=True):
-            plan = json.loads(await connection.fetchval(f"EXPLAIN (ANALYZE, FORMAT JSON) {each}"))
-            assert most_rows(plan[0]["Plan"]) < 1000, (text, json.dumps(plan, indent=1))
+        # Behind a pooler nothing is cached, so there are no stale plans to try.
+        for statistics in ["ANALYZE"] if route == "pooler_url" else ["", "ANALYZE"]:
+            await connection.execute(f"SAVEPOINT filled; {statistics}", timeout=60)
+            for each, (text, _) in zip(calls, statements, strict=True):
+                plan = json.loads(await connection.fetchval(f"EXPLAIN (ANALYZE, FORMAT JSON) {each}"))
+                assert most_rows(plan[0]["Plan"]) < 1000, (text, plan)
+            await connection.execute("ROLLBACK TO filled")
         await connection.execute("ROLLBACK; DEALLOCATE ALL" if route == "pooler_url" else "ROLLBACK")
 
 
@@ -157,7 +161,7 @@ async def stuck(stack, store, writes):
     """Leaves a commit with everything written and locked, as if its process had stopped just before COMMIT."""
     connection = await stack.enter_async_context(store._connections.borrow())
     await connection.execute(dialect._begin(idle=0, lock=0))
-    transaction, rows = sql._commit(writes, store._id), None
+    transaction, rows = sql._commit(writes, store._writer_name), None
     with suppress(StopIteration):
         while True:
             text, parameters = store._compose(transaction.send(rows))

@@ -26,7 +26,7 @@ from tests.test_push import LOCAL, inline, receiver  # noqa: F401
 
 # ruff: noqa: F811
 
-LEASE = 1.0
+LEASE = 0.75
 
 
 class Puppet:
@@ -95,7 +95,8 @@ async def test_any_replica_follows_and_answers_a_task(replicas, puppet, stack):
 
 
 @pytest.mark.parametrize("hints", [True, False], ids=["hints", "hints lost"])
-async def test_a_silent_agent_is_canceled_from_elsewhere(replicas, puppet, stack, hints):
+async def test_a_silent_agent_is_canceled_from_elsewhere(replicas, puppet, stack, hints, monkeypatch):
+    monkeypatch.setattr("a2a_grpc.engine.upkeep._POLL_SECONDS", 600 if hints else 0.1)
     a, b = await replicas(puppet.handler)
     if not hints:
         deaf = a.hold("changes")
@@ -313,8 +314,9 @@ def replayed(events):
         (["ab", CHECKPOINT, "c"], ["X", "Y"], ["abX", "Y"], ["abXY"]),
         (["abc"], ["ab"], ["ab"], ["ab"]),
         ([Artifact("ab", name="n"), "c"], [Artifact("ab", name="n"), "cd"], ["d"], ["ab", "cd"]),
+        ([Artifact("ab", name="n"), "c"], [Artifact("ab", name="n")], [], ["ab", ""]),
     ],
-    ids=["cut differently", "from a checkpoint", "diverging", "shorter", "whole artifact"],
+    ids=["cut differently", "from a checkpoint", "diverging", "shorter", "whole artifact", "one artifact fewer"],
 )
 async def test_a_run_moves_at_a_restart_and_repeats_no_output(replicas, stack, first, second, news, result):
     a, b = await replicas(attempts(first, second), retries=1, lease=LEASE)
@@ -416,7 +418,8 @@ async def test_a_stream_ends_if_its_task_came_and_went_unseen(replicas, puppet, 
         await asyncio.wait_for(watching, 20)
 
 
-async def test_a_send_that_shutdown_finds_unstored_is_unavailable(replicas, puppet):
+async def test_a_send_that_shutdown_finds_unstored_is_unavailable(replicas, puppet, monkeypatch):
+    monkeypatch.setattr("a2a_grpc.engine.engine._SETTLE_SECONDS", 0.1)
     (a,) = await replicas(puppet.handler, 1)
     hold = a.hold("commit")
     sending = asyncio.create_task(a.send("go"))

@@ -315,6 +315,15 @@ async def test_tasks_outlast_the_process_and_leave_no_rows_when_deleted(open_sto
         assert await store._read(f"SELECT * FROM {table}") == []
 
 
+@shared
+async def test_tallies_that_a_dead_process_left_are_taken_up(open_store, url, monkeypatch):
+    dead, alive = await open_store(url), await open_store(url)
+    await dead.commit([new("a", updated=1 << 40)])
+    monkeypatch.setattr("a2a_grpc.store.sql._ABANDONED_MICROS", 0)
+    await alive.tidy()
+    assert (await alive._read("SELECT * FROM recent_tallies"), await alive.count(Query("s"))) == ([], 1)
+
+
 @pytest.mark.parametrize("url", ["sqlite", "postgres"], indirect=True)
 async def test_a_newer_format_is_refused(store, url, request):
     newer = len(MIGRATIONS) + 1

@@ -9,7 +9,7 @@ from abc import abstractmethod
 from collections.abc import Collection, Generator, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-from a2a_grpc.ids import new_id
+from a2a_grpc.ids import new_id, now
 from a2a_grpc.state.fold import Snapshot
 from a2a_grpc.state.machine import TRANSITIONS
 from a2a_grpc.store import tallies
@@ -53,6 +53,7 @@ _TALLY, _RECENT = "scope, shift, state, bucket", "scope, state, bucket, writer"
 _ADD_TALLY = f"ON CONFLICT ({_TALLY}) DO UPDATE SET total = tallies.total + excluded.total"
 _ADD_RECENT = f"ON CONFLICT ({_RECENT}) DO UPDATE SET total = recent_tallies.total + excluded.total"
 _TIDY_ROWS = 2000
+_ABANDONED_MICROS = 10_000_000
 
 
 class SqlStore(Store):
@@ -61,6 +62,7 @@ class SqlStore(Store):
     def __init__(self) -> None:
         super().__init__()
         self._id = new_id()
+        self._writer_name = f"{now()} {self._id}"  # on its rows of recent_tallies
 
     @abstractmethod
     async def _read(self, sql: str, *parameters: Any) -> list[Row]: ...
@@ -77,7 +79,7 @@ class SqlStore(Store):
 
     async def commit(self, writes: Sequence[Write]) -> list[bool]:
         size = sum(write.size for write in writes)
-        results, woke_webhooks = await self._transact(_commit(writes, self._id), urgent=True, size=size)
+        results, woke_webhooks = await self._transact(_commit(writes, self._writer_name), urgent=True, size=size)
         if woke_webhooks:
             self.webhooks_due.set()
         return results
@@ -174,20 +176,25 @@ class SqlStore(Store):
             yield [
                 ("DELETE FROM tasks WHERE id = ANY($1)", found),
                 *((f"DELETE FROM {table} WHERE task_id = ANY($1)", found) for table in owned),
-                Insert("recent_tallies", tallies.changes(heads, [], self._id), _ADD_RECENT),
+                Insert("recent_tallies", tallies.changes(heads, [], self._writer_name), _ADD_RECENT),
             ]
 
         await self._transact(delete())
 
     async def tidy(self) -> None:
+        # A new name each time, so that no commit ever waits for the rows that are being spread.
+        names = self._writer_name, str(now() - _ABANDONED_MICROS)
+        self._writer_name = f"{now()} {self._id}"
+        ready = f"SELECT {_RECENT} FROM recent_tallies WHERE writer = $1 OR writer < $2 LIMIT {_TIDY_ROWS}"
+
         def spread() -> Transaction[int]:
-            free = f"SELECT {_RECENT} FROM recent_tallies LIMIT {_TIDY_ROWS} FOR UPDATE SKIP LOCKED"
-            recent = yield (f"DELETE FROM recent_tallies WHERE ({_RECENT}) IN ({free}) RETURNING *",)
+            take = f"DELETE FROM recent_tallies WHERE ({_RECENT}) IN ({ready} FOR UPDATE SKIP LOCKED) RETURNING *"
+            recent = yield take, *names
             yield Insert("tallies", tallies.spread(recent), _ADD_TALLY)
             yield ("DELETE FROM tallies WHERE total = 0",)
             return len(recent)
 
-        more = bool(await self._read("SELECT 1 FROM recent_tallies LIMIT 1"))  # an idle store is not written to
+        more = bool(await self._read(ready, *names))  # an idle store is not written to
         while more:
             more = await self._transact(spread()) == _TIDY_ROWS
 

@@ -31,6 +31,10 @@ _NOW = "CAST(extract(epoch FROM statement_timestamp()) * 1000000 AS BIGINT)"
 _MIGRATION_LOCK = int.from_bytes(b"a2a-grpc")
 _MIGRATION_SECONDS = 600
 
+_ARRAYS = f"""SELECT relname, string_agg(format('$%s::%s[]', attnum, atttypid::regtype), ', ' ORDER BY attnum)
+    FROM pg_class c JOIN pg_attribute ON attrelid = c.oid
+    WHERE relnamespace = '{_SCHEMA}'::regnamespace AND relkind = 'r' AND attnum > 0 GROUP BY relname"""
+
 # The idle timeout does not run while PostgreSQL waits for the rest of a statement, or for its rows to be taken.
 _EVICT = f"""SELECT pg_terminate_backend(pid) FROM pg_stat_activity
     WHERE application_name = '{APPLICATION}' AND datname = current_database() AND usename = current_user
@@ -73,19 +77,14 @@ class PostgresStore(SqlStore):
         # IF NOT EXISTS would need the right to create, even when there is nothing to create.
         if not await connection.fetchval(f"SELECT 1 FROM pg_namespace WHERE nspname = '{_SCHEMA}'"):
             await connection.execute(f"CREATE SCHEMA {_SCHEMA}")
-        if not await connection.fetchval(f"SELECT 1 FROM pg_tables WHERE schemaname = '{_SCHEMA}'"):
+        marker = f"SELECT 1 FROM pg_tables WHERE schemaname = '{_SCHEMA}' AND tablename = 'format'"
+        if not await connection.fetchval(marker):
             await connection.execute(f"CREATE TABLE {_SCHEMA}.format AS SELECT 0 AS version")
         for migration in pending_migrations(await connection.fetchval(f"SELECT version FROM {_SCHEMA}.format")):
             sql = _translate(migration.format(id='TEXT COLLATE "C"', blob="BYTEA", clustered=""))
             await connection.execute(sql, timeout=_MIGRATION_SECONDS)
             await connection.execute(f"UPDATE {_SCHEMA}.format SET version = version + 1")
-        self._unnest = dict(
-            await connection.fetch(  # type: ignore[arg-type]
-                f"""SELECT table_name::text, string_agg(
-                    format('$%s::%s[]', ordinal_position, data_type), ', ' ORDER BY ordinal_position
-                ) FROM information_schema.columns WHERE table_schema = '{_SCHEMA}' GROUP BY table_name"""
-            )
-        )
+        self._unnest = {table: arrays for table, arrays in await connection.fetch(_ARRAYS)}  # noqa: C416
         await connection.execute("COMMIT")
 
     async def close(self) -> None:
