@@ -167,3 +167,5 @@ class Outbox:
                 last.closes = True
             else:
                 self.add(Text(artifact_id, [""], closes=True))
+        while self.replay and self.replay.awaits(f"{self._task_id}.{self.made + 1}"):  # only a lost attempt made it
+            self.put(pb.Artifact(parts=[pb.Part(text="")]))

@@ -17,6 +17,10 @@ class Replay:
         self._ahead = {artifact.artifact_id: (artifact, spell(artifact.parts)) for artifact in stored}
         self._still_open = set(still_open)
 
+    def awaits(self, artifact_id: str) -> bool:
+        """Whether an artifact is stored that this attempt has not caught up with."""
+        return artifact_id in self._ahead
+
     def filter(self, update: pb.TaskArtifactUpdateEvent) -> pb.TaskArtifactUpdateEvent | None:
         """The part of `update` that is news, if any."""
         artifact_id, spelled = update.artifact.artifact_id, spell(update.artifact.parts)
