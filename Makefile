@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: run test interop lint proto bench
+.PHONY: run test interop chaos lint proto bench
 
 run: $(READY)  ## Serve the example agent
 	cd examples && ../$(BIN)/a2a-grpc serve poet:agent
@@ -13,6 +13,10 @@ test: $(READY)
 interop: $(READY)  ## Test against other implementations; docs/interop.md lists the tools it needs
 	$(BIN)/python -m tests.interop.peers
 	$(BIN)/pytest -q tests/interop
+
+chaos: $(READY)  ## Check replicas under faults, then check the checker; see docs/stores.md
+	$(BIN)/python -m tests.chaos $(ARGS)
+	$(BIN)/python -m tests.chaos $(ARGS) --break-fence --tasks 400 --faults 0
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -46,10 +46,12 @@ async def test_errors_name_the_cause_and_never_the_password(postgres, url, compl
     assert "hunter2" not in "".join(traceback.format_exception(caught.value))
 
 
-async def test_a_database_that_cannot_hold_all_text_is_refused(postgres):
-    postgres.sql("CREATE DATABASE latin ENCODING LATIN1 TEMPLATE template0")
-    with pytest.raises(ConfigurationError, match="encoding LATIN1"):
-        await create_store(postgres.url.removesuffix("postgres") + "latin").open()
+async def test_a_database_that_cannot_hold_tasks_is_refused(postgres):
+    postgres.sql("CREATE DATABASE latin ENCODING LATIN1 TEMPLATE template0", "CREATE DATABASE standby")
+    postgres.sql("ALTER DATABASE standby SET default_transaction_read_only = on")
+    for name, complaint in (("latin", "encoding LATIN1"), ("standby", "read-only")):
+        with pytest.raises(ConfigurationError, match=complaint):
+            await create_store(postgres.url.removesuffix("postgres") + name).open()
 
 
 async def test_a_plain_role_with_a_schema_made_for_it_is_enough(postgres, postgres_url, open_store):

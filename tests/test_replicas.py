@@ -236,7 +236,8 @@ async def fail():
     raise StoreDown
 
 
-async def test_a_cancel_falls_between_a_lost_reply_and_the_next_try(replicas, puppet):
+async def test_a_cancel_falls_between_a_lost_reply_and_the_next_try(replicas, puppet, monkeypatch):
+    monkeypatch.setattr("a2a_grpc.engine.upkeep._POLL_SECONDS", 0.1)
     a, b = await replicas(puppet.handler)
     reply = a.hold_commit(WORKING, after=True)
     sending = asyncio.create_task(a.send("go"))

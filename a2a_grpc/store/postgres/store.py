@@ -72,6 +72,8 @@ class PostgresStore(SqlStore):
     async def _migrate(self, connection: Connection) -> None:
         if (encoding := await connection.fetchval("SHOW server_encoding")) not in ("UTF8", "SQL_ASCII"):
             raise ConfigurationError(f"the store's database has the encoding {encoding}; create it with UTF8")
+        if await connection.fetchval("SHOW transaction_read_only") == "on":
+            raise ConfigurationError("the store's database is read-only; name the primary, not a standby")
         await connection.execute(_begin(idle=POSTGRES_SECONDS * 2, lock=_MIGRATION_SECONDS))
         await connection.execute(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})", timeout=_MIGRATION_SECONDS)
         # IF NOT EXISTS would need the right to create, even when there is nothing to create.
