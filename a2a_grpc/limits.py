@@ -43,7 +43,7 @@ ADAPTER_CANCEL_SECONDS = 5.0
 MEMORY_STORE_BYTES = 256 * MIB
 # Seconds after which a silent PostgreSQL counts as down. A commit has one more for each MiB.
 POSTGRES_SECONDS = 5.0
-# A process's connections for reads and for occasional writes. Commits, the lease and hints take four more.
+# A process's connections for reads and for occasional writes. Commits, leases and hints take five more.
 POSTGRES_READERS, POSTGRES_WRITERS = 4, 2
 # A longer scope is stored as a digest. With a context id, it has to fit in one entry of a PostgreSQL index.
 SCOPE_BYTES = KIB

@@ -49,7 +49,7 @@ def serve(
     agents: Annotated[list[str], typer.Argument(metavar="MODULE:AGENT...", envvar="A2A_AGENTS")],
     grpc: Annotated[str, _option("grpc", "HOST:PORT or unix:PATH for gRPC, or off.")] = GRPC_ADDRESS,
     http: Annotated[str, _option("http", "HOST:PORT or unix:PATH for HTTP, or off.")] = HTTP_ADDRESS,
-    store: Annotated[str, _option("store", "sqlite:///PATH or memory.")] = STORE_URL,
+    store: Annotated[str, _option("store", "sqlite:///PATH, postgresql://... or memory.")] = STORE_URL,
     workers: Annotated[int, _option("workers", "Processes that share the ports and the store.", min=1)] = 1,
     reload: Annotated[bool, _option("reload", "Restart when a Python file below this folder changes.")] = False,
     legacy: Annotated[bool, typer.Option(envvar="A2A_LEGACY", help="Serve protocol 0.3 beside 1.0.")] = True,
