@@ -26,6 +26,9 @@ class Backlog:
         """`unstored` counts the runs that wait for their first commit."""
         self._limit, self._unstored = limit, unstored
         self._queued = self._peak = 0
+        self._most_unstored = (
+            0  # since the last look. Requests over HTTP come in waves, and a look can fall between two
+        )
         self._looks_over = 0  # in a row, with the backlog over its limit
         self._over_since = self._refused_at = 0.0
         self._refused = False
@@ -36,13 +39,15 @@ class Backlog:
     def size(self) -> int:
         return self._queued + self._unstored()
 
-    def check(self) -> None:
-        """For each new run while `shedding`. The oldest calls go, as their callers are the likeliest to have left."""
-        size = self.size
-        self._queued = max(self._queued - 1, 0)
-        if size > self._limit * BACKLOG_SHARE_KEPT:
-            self._refused = True
-            raise Overloaded("tasks are arriving faster than the server can start them", retry_after=1)
+    def admit(self) -> None:
+        """Or refuses. The oldest calls are the ones to go, as their callers are the likeliest to have left."""
+        if (unstored := self._unstored()) > self._most_unstored:
+            self._most_unstored = unstored
+        if self.shedding:
+            size, self._queued = self._queued + unstored, max(self._queued - 1, 0)
+            if size > self._limit * BACKLOG_SHARE_KEPT:
+                self._refused = True
+                raise Overloaded("tasks are arriving faster than the server can start them", retry_after=1)
 
     async def watch(self) -> None:
         self.look(time.monotonic())
@@ -50,7 +55,7 @@ class Backlog:
 
     def look(self, now: float) -> None:
         self._queued = sum(count() for count in self.queues)
-        size = self.size
+        size, self._most_unstored = max(self.size, self._queued + self._most_unstored), 0
         if self._refused:
             self._refused, self._refused_at = False, now
         if self.shedding or size <= self._limit:

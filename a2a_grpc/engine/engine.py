@@ -164,8 +164,7 @@ class Engine:
             raise store_unavailable()
         if len(self.active) >= self.limits.runs:
             raise Overloaded(f"the server is at its limit of {self.limits.runs} running tasks", retry_after=1)
-        if self.backlog.shedding:
-            self.backlog.check()
+        self.backlog.admit()
 
     async def _prepare(self, submission: Submission) -> Run | str:
         """A run that is ready to start, or the id of the task that an earlier copy of this request went to."""

@@ -42,11 +42,22 @@ def test_a_burst_that_stalls_the_loop_is_not_overload():
     assert not after([10_000, 10_000, 10_000], seconds=5).shedding
 
 
+def test_waves_that_fall_between_looks_are_seen():
+    unstored = 0
+    backlog = Backlog(2000, lambda: unstored)
+    for second in range(4):
+        unstored = 5000
+        backlog.admit()
+        unstored = 0
+        backlog.look(second)
+    assert backlog.shedding
+
+
 def test_shedding_refuses_just_the_excess_and_then_ends():
     backlog, refusals = after([5000] * 7), 0
     for _ in range(5000):
         try:
-            backlog.check()
+            backlog.admit()
         except Overloaded:
             refusals += 1
     assert refusals == 4900
