@@ -24,7 +24,7 @@ _FEWEST_LOOKS = 4
 class Backlog:
     def __init__(self, limit: int, unstored: Callable[[], int]) -> None:
         """`unstored` counts the runs that wait for their first commit."""
-        self._limit, self._unstored = limit, unstored
+        self.limit, self._unstored = limit, unstored
         self._queued = self._peak = 0
         self._most_unstored = (
             0  # since the last look. Requests over HTTP come in waves, and a look can fall between two
@@ -39,26 +39,30 @@ class Backlog:
     def size(self) -> int:
         return self._queued + self._unstored()
 
+    @property
+    def pause(self) -> float:
+        return _SHEDDING_PAUSE if self.shedding else _CALM_PAUSE
+
     def admit(self) -> None:
         """Or refuses. The oldest calls are the ones to go, as their callers are the likeliest to have left."""
         if (unstored := self._unstored()) > self._most_unstored:
             self._most_unstored = unstored
         if self.shedding:
             size, self._queued = self._queued + unstored, max(self._queued - 1, 0)
-            if size > self._limit * BACKLOG_SHARE_KEPT:
+            if size > self.limit * BACKLOG_SHARE_KEPT:
                 self._refused = True
                 raise Overloaded("tasks are arriving faster than the server can start them", retry_after=1)
 
     async def watch(self) -> None:
         self.look(time.monotonic())
-        await asyncio.sleep(_SHEDDING_PAUSE if self.shedding else _CALM_PAUSE)
+        await asyncio.sleep(self.pause)
 
     def look(self, now: float) -> None:
         self._queued = sum(count() for count in self.queues)
         size, self._most_unstored = max(self.size, self._queued + self._most_unstored), 0
         if self._refused:
             self._refused, self._refused_at = False, now
-        if self.shedding or size <= self._limit:
+        if self.shedding or size <= self.limit:
             self._looks_over = self._peak = 0
             if self.shedding and now - self._refused_at > BACKLOG_PATIENCE:
                 self.shedding = False

@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack
 from aiohttp import web
 
 from a2a_grpc.auth.tls import Certificates, Tls
+from a2a_grpc.engine.backlog import Backlog
 from a2a_grpc.engine.upkeep import Upkeep
 from a2a_grpc.limits import DAY, FAREWELL_SECONDS, LAME_DUCK_SECONDS, TLS_RELOAD_SECONDS
 from a2a_grpc.rpc.listener import GrpcListener
@@ -72,15 +73,20 @@ class Listeners:
         port = await listener.start(*address, tls.for_http() if tls else None, share_port=self._share_ports)
         return address._replace(port=port)
 
-    def keep_up(self, upkeep: Upkeep, connection_age: float) -> None:
+    def keep_up(self, upkeep: Upkeep, backlog: Backlog, connection_age: float) -> None:
         if self._tls:
             upkeep.repeat(self._tls.reload, TLS_RELOAD_SECONDS)
         for listener in self._http:
             upkeep.repeat(listener.age_connections, connection_age / 2)
+            backlog.queues.append(listener.queued)
+        if self._grpc:
+            queue = self._grpc.queue
 
-    def queued(self) -> int:
-        """Calls that have reached this host and not yet our code."""
-        return (self._grpc.queue.size() if self._grpc else 0) + sum(each.queued() for each in self._http)
+            async def count_queued_calls() -> None:
+                await queue.watch(backlog)
+
+            upkeep.repeat(count_queued_calls, 0)
+            backlog.queues.append(lambda: queue.size(backlog))
 
     async def send_clients_away(self) -> None:
         """A client that kept its connection would be refused here for the whole drain, with other replicas ready."""

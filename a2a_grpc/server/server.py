@@ -174,13 +174,11 @@ class Server:
                 self._site.http_url = self.http_url
             if listeners.grpc and not listeners.grpc.path:
                 self._site.grpc_address = self.grpc_address
-            engine.backlog.queues.append(listeners.queued)
-            cleanup.callback(engine.backlog.queues.clear)
 
             await upkeep.start()
             await self._report_health()
             upkeep.repeat(self._report_health, 0.5)
-            listeners.keep_up(upkeep, engine.limits.connection_age)
+            listeners.keep_up(upkeep, engine.backlog, engine.limits.connection_age)
             if listeners.metrics:
                 upkeep.repeat(self._metrics.sample, 0.5)
             if self._sender:

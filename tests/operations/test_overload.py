@@ -113,6 +113,18 @@ async def test_arrivals_that_outrun_the_store_are_refused(serve, monkeypatch):
         assert {state(task) for task in tasks} == {"COMPLETED"}
 
 
+async def test_grpc_is_not_asked_for_its_queue_while_calls_are_sparse(serve, monkeypatch):
+    async def quick(ctx):
+        return "done"
+
+    queue, asked = (server := await serve(quick)).listeners._grpc.queue, []
+    monkeypatch.setattr(queue, "count", lambda: asked.append(1) or 0)
+    async with GrpcCaller(server) as caller:
+        for _ in range(3):
+            await asyncio.gather(caller.send("hello"), queue.watch(server._engine.backlog))
+    assert not asked
+
+
 async def test_open_calls_are_not_a_backlog(serve, stack):
     async def idle(ctx):
         await asyncio.Future()
@@ -135,8 +147,7 @@ async def test_open_calls_are_not_a_backlog(serve, stack):
             await caller.channel.unary_unary("/no.Such/Method")(b"")
 
     def is_empty():
-        server._engine.backlog.look(0)
-        return server._engine.backlog.size == 0
+        return server.listeners._grpc.queue.count() == 0
 
     await eventually(is_empty)
     for call in calls:

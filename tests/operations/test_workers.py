@@ -42,7 +42,8 @@ async def refusal(*arguments, cwd=ROOT):
     return result.stderr
 
 
-async def test_workers_share_ports_and_metrics_and_are_replaced(chores, sqlite_url, fetch):
+async def test_workers_share_ports_and_metrics_and_are_replaced(chores, sqlite_url, fetch, monkeypatch, tmp_path):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))  # a supervisor that is killed leaves its metrics folder
     server = await chores("--workers", "2", "--store", sqlite_url, "--metrics", "127.0.0.1:0")
     metrics_url = re.search(r"\S+/metrics", server.log)[0]
 
