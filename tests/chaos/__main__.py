@@ -20,13 +20,13 @@ from aiohttp import web
 from tests.chaos.clients import Client
 from tests.chaos.cluster import Cluster
 from tests.chaos.history import CANCEL_LOST, FINDINGS, TERMINAL, TWO_ENDS, check
-from tests.support.postgres import Postgres, find_program
+from tests.support.postgres import Pooler, Postgres, find_program
 from tests.support.tasks import eventually, state
 from tests.test_push import listen
 
 CLIENTS = 48
-# The load ends here even if the faults have not.
-MOST_TASKS = 10
+# While faults remain the load goes on, up to this many times the tasks asked for.
+MOST_TASKS_FACTOR = 10
 
 
 class Round:
@@ -37,8 +37,10 @@ class Round:
     async def run(self):
         options = self.options
         async with AsyncExitStack() as stack:
-            postgres = stack.enter_context(Postgres()) if options.store == "postgres" else None
+            postgres = stack.enter_context(Postgres()) if options.store != "sqlite" else None
             store = postgres.url if postgres else f"sqlite:///{self.folder}/tasks.db"
+            if options.store == "pooler":
+                store = stack.enter_context(Pooler(postgres)).url
             module = "tests.chaos.unfenced" if options.break_fence else "tests.chaos.agents"
             cluster = Cluster(stack, self.folder, module, store, postgres)
             webhook_url = await listen(stack, self._receive)
@@ -62,7 +64,7 @@ class Round:
 
     async def _load(self, cluster, webhook_url):
         tasks, faults, clients = self.options.tasks, self.options.faults, self.clients
-        while len(clients) < (tasks * MOST_TASKS if self.faults.total() < faults else tasks):
+        while len(clients) < (tasks * MOST_TASKS_FACTOR if self.faults.total() < faults else tasks):
             name = f"task-{len(clients)}"
             client = clients[name] = Client(cluster, self.options.seed, name, webhook_url)
             await client.run()
@@ -127,14 +129,15 @@ def _listed(counts):
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.chaos", description=__doc__)
-    parser.add_argument("--store", choices=["postgres", "sqlite"], default="postgres")
+    parser.add_argument("--store", choices=["postgres", "pooler", "sqlite"], default="postgres")
     parser.add_argument("--tasks", type=int, default=10_000, help="at least this many")
     parser.add_argument("--faults", type=int, default=30)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--break-fence", action="store_true", help="succeed only if the checker notices")
     options = parser.parse_args()
-    if options.store == "postgres" and not find_program("initdb"):
-        parser.error("PostgreSQL is not installed; install it, or pass --store sqlite")
+    for program in {"postgres": ["initdb"], "pooler": ["initdb", "pgbouncer"]}.get(options.store, ()):
+        if not find_program(program):
+            parser.error(f"{program} is not installed; install it, or pass --store sqlite")
 
     print(f"Three replicas on {options.store}, seed {options.seed}{', with a broken fence' * options.break_fence}")
     gc.set_threshold(100_000)  # the histories only grow, and walking them would stall the clients
