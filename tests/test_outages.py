@@ -104,3 +104,20 @@ async def test_a_backlog_of_large_tasks_is_committed_in_bounded_pieces(serve, st
     hold.release()
     assert output(await reaches(caller, (await asyncio.gather(*sends))[0]["id"], "COMPLETED")).strip() == "x"
     assert max(sizes) < COMMIT_BYTES + 4 * MIB
+
+
+async def test_a_large_commit_is_given_longer_before_it_counts_as_hung(serve, stack):
+    server = await serve(echo)
+    caller, engine = stack.push_async_exit(GrpcCaller(server)), server.service._engine
+    hold = Hold(engine.store, "commit")
+    sending = asyncio.create_task(caller.start("x", {"text": " " * 5 * MIB}))
+    await hold.reached()
+    checks = 0
+    while server.ready and checks < 100:
+        await engine.committer.check()
+        checks += 1
+    assert 15 < checks < 100
+    with refused("UNAVAILABLE"):
+        await sending
+    hold.release()
+    await eventually(lambda: server.ready)

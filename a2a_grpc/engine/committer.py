@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from a2a_grpc.errors import Unavailable
-from a2a_grpc.limits import COMMIT_BYTES
+from a2a_grpc.limits import COMMIT_BYTES, MIB
 from a2a_grpc.state.records import Record
 from a2a_grpc.store.base import Head, Store, StoreDown, Write
 
@@ -16,7 +16,7 @@ log = logging.getLogger("a2a_grpc")
 _FIRST_RETRY, _LONGEST_RETRY = 0.05, 1.0
 # Callers wait through this many failed tries, which covers a dropped connection.
 _PATIENCE = 4
-# They also stop waiting for a commit that is still under way after this many checks.
+# They also stop waiting for a commit that is still under way after this many checks, and one for each MiB.
 CHECK_SECONDS, _CHECKS = 0.5, 10
 
 
@@ -109,7 +109,7 @@ class Committer:
             writes.append(write)
             records.append(its_records)
             weight += write.size
-        self._in_flight, self._checks = writers, 0
+        self._in_flight, self._checks = writers, -(weight // MIB)
         try:
             results = await self._store.commit(writes)
         except Exception as error:
