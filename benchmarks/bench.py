@@ -149,8 +149,11 @@ class Bench(AsyncExitStack):
                     cases[row, column] = case
         await self.compare(cases, **timing)
 
-    async def compare(self, cases, seconds=1.0, repeats=3):
-        """Warms each case up, then takes one sample of each in turn, so that a slow minute slows them all."""
+    async def compare(self, cases, seconds=1.0, repeats=3, warm=1 / 3):
+        """Warms each case up, then takes one sample of each in turn, so that a slow minute slows them all.
+
+        A sample lasts about `seconds`, and the warm-up at least `warm` times that.
+        """
         seconds = self._settings.seconds or (seconds / 3 if self.quick else seconds)
         repeats = self._settings.repeats or (1 if self.quick else repeats)
         for row, column in cases:
@@ -158,7 +161,7 @@ class Bench(AsyncExitStack):
         calls, spent = {}, dict.fromkeys(cases, 0.0)
         for place, case in cases.items():
             with self.attempt(*place):
-                calls[place] = await _warm_up(case, seconds)
+                calls[place] = await _warm_up(case, seconds, seconds * warm)
         for repeat in range(repeats):
             for place in list(calls):
                 if repeat < 2 or spent[place] < _CASE_SECONDS:
@@ -174,11 +177,11 @@ def _fitting(case, rate, seconds):
     return min(max(case.least, round(rate * seconds)), case.most)
 
 
-async def _warm_up(case, seconds):
+async def _warm_up(case, seconds, warm):
     """Gives the number of calls that take about `seconds`."""
     calls = min(case.least, 2)
-    while (elapsed := (await _sample(case, calls))[0]) < seconds / 3 and calls < case.most:
-        calls = min(int(calls * min(max(seconds / 2 / elapsed, 2), 16)), case.most)
+    while (elapsed := (await _sample(case, calls))[0]) < warm and calls < case.most:
+        calls = min(round(calls * min(max(1.3 * warm / elapsed, 1.5), 16)), case.most)
     return _fitting(case, calls / elapsed, seconds)
 
 

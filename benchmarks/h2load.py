@@ -76,7 +76,7 @@ class Workload:
                 completed.append(await _count_completed(server))
 
         async def drive(calls):
-            received, latencies = await asyncio.to_thread(self._run, server, calls)
+            received, elapsed, latencies = await asyncio.to_thread(self._run, server, calls)
             # h2load sees neither grpc-status nor JSON-RPC errors, but an error is never the size of a reply.
             low, high = min(sizes) * (1 - _SIZE_TOLERANCE), max(sizes) * (1 + _SIZE_TOLERANCE)
             if self.merged:  # sizes depend on timing, so the server's own count stands in
@@ -86,7 +86,8 @@ class Workload:
                     raise Failure("some tasks did not complete, or some text did not arrive")
             elif not low <= received / calls <= high:
                 raise Failure(f"replies averaged {received / calls:.0f} bytes, and a right one has {sizes[-1]}")
-            return {"p50": percentile(latencies, 50) / 1000, "p99": percentile(latencies, 99) / 1000}
+            figures = {f"p{rank}": percentile(latencies, rank) / 1000 for rank in (50, 99)}
+            return figures | {"rate": calls * (self.chunks or 1) / elapsed}  # on h2load's clock, without its start
 
         return Case(server, drive, units=self.chunks or 1, least=self.in_flight, check=check)
 
@@ -107,7 +108,9 @@ class Workload:
             if f" {calls} succeeded" not in output or f" {calls} 2xx" not in output:
                 raise Failure("; ".join(re.findall(r"^(?:requests|status codes): .*", output, re.MULTILINE)))
             latencies = [int(line.split()[2]) for line in log.read_text().splitlines()]
-        return int(re.search(r"\((\d+)\) data", output)[1]), latencies
+        took, unit = re.search(r"finished in ([\d.]+)(\w+)", output).groups()
+        seconds = float(took) * {"s": 1, "ms": 1e-3, "us": 1e-6}[unit]
+        return int(re.search(r"\((\d+)\) data", output)[1]), seconds, latencies
 
     async def _sample(self, server):
         """Makes one call, checks the whole reply, and gives its size."""

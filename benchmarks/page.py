@@ -36,6 +36,8 @@ make bench ARGS='versus --quick --row a2a-grpc --row floor --column "gRPC task"'
   sample's replies must average that reply's size to within 1%. Elsewhere the generator of `a2a-grpc bench` drives,
   and checks every reply; it is slower, so compare its figures only within a section. A case that fails a check shows
   no figure.
+- "Flat" and "linear" are taken to mean that a unit's cost grows by at most 1.3x, "no growth" in memory at most 1.1x,
+  and "no stall" that no call takes over 100 ms.
 """
 
 

@@ -22,6 +22,7 @@ WORKLOADS = {
     "JSON-RPC task": Workload("JSON-RPC"),
     "SSE event": Workload("JSON-RPC", 100),
 }
+_FOR_JIT = 2  # Node.js needs a second or so to reach its speed
 _GOALS = {
     "a2a-sdk, both in memory": (SDK, OURS, (6, 4.5, 15, 20)),
     "a2a-sdk, both on SQLite": (SDK_SQLITE, OURS_SQLITE, (60, 100, 100, 150)),
@@ -36,7 +37,7 @@ VERSUS = Section(
     "waiting, each its own event on the wire. Every server's stream has the same events: the Task, WORKING, the chunks "
     "and COMPLETED. The floor does no protocol work: it is grpc.aio and aiohttp sending "
     "canned bytes, one write for each event, so a server that writes all ready SSE events at once can get under it.",
-    lambda bench: bench.side_by_side(SERVERS | _POOLED, WORKLOADS, seconds=0.8, repeats=5),
+    lambda bench: bench.side_by_side(SERVERS | _POOLED, WORKLOADS, seconds=0.7, repeats=5, warm=_FOR_JIT),
     {
         **CPU,
         "rate": "Tasks or events a second",
@@ -60,7 +61,7 @@ SINGLE = Section(
     "One call in flight",
     "The same tasks, one at a time, so that nothing is batched and each commit on SQLite waits for its own sync.",
     lambda bench: bench.side_by_side(
-        SERVERS, {f"{binding} task": Workload(binding, in_flight=1) for binding in ("gRPC", "JSON-RPC")}, seconds=0.4
+        SERVERS, {f"{binding} task": Workload(binding, in_flight=1) for binding in ("gRPC", "JSON-RPC")}, seconds=0.4, warm=_FOR_JIT
     ),
     {"p50": "Median latency, ms", "p99": "p99, ms", **CPU},
 )
