@@ -16,7 +16,7 @@ from tests.support.postgres import Postgres
 
 IN_FLIGHT = 32
 # A case that is slow even at its smallest stops repeating once it has two samples and has taken this long.
-_CASE_SECONDS = 25
+_CASE_SECONDS = 10
 
 
 def percentile(values, rank):

@@ -77,7 +77,7 @@ class Workload:
 
         async def drive(calls):
             received, elapsed, latencies = await asyncio.to_thread(self._run, server, calls)
-            # h2load sees neither grpc-status nor JSON-RPC errors, but an error is never the size of a reply.
+            # h2load sees neither grpc-status nor JSON-RPC errors, but they change the size of a reply.
             low, high = min(sizes) * (1 - _SIZE_TOLERANCE), max(sizes) * (1 + _SIZE_TOLERANCE)
             if self.merged:  # sizes depend on timing, so the server's own count stands in
                 if await _count_completed(server) - completed[-1] != calls or received < calls * self.chunks * len(

@@ -32,10 +32,10 @@ make bench ARGS='versus --quick --row a2a-grpc --row floor --column "gRPC task"'
   steadier than throughput, which also depends on how much of the machine the load generator takes.
 - Each case is warmed up, then sampled in turn with the others of its section. A cell is the median, ± half the
   range of its samples. The slowest cases get two samples of 32 calls, so their p99 is the slowest call.
-- h2load drives wherever requests can be identical. One reply is checked in full before each sample, and the
-  sample's replies must average that reply's size to within 1%. Elsewhere the generator of `a2a-grpc bench` drives,
-  and checks every reply; it is slower, so compare its figures only within a section. A case that fails a check shows
-  no figure.
+- h2load drives wherever requests can be identical. Sample replies are checked in full, and h2load's replies must
+  average their size to within 1%; with merged chunks, the server's count of completed tasks is checked instead.
+  Elsewhere the generator of `a2a-grpc bench` drives and checks each reply; it is slower, so compare its figures only
+  within a section. A case that fails a check shows no figure.
 - "Flat" and "linear" are taken to mean that a unit's cost grows by at most 1.3x, "no growth" in memory at most 1.1x,
   and "no stall" that no call takes over 100 ms.
 """

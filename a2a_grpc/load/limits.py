@@ -6,3 +6,5 @@ from a2a_grpc.limits import MIB
 MAX_LOAD_FILE_BYTES = 64 * MIB
 # Calls or subscribers in flight.
 MAX_LOAD_CALLS = 100_000
+# Calls due each second in one process. It could not even count many more as late.
+MAX_LOAD_RATE = 50_000

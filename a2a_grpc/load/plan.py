@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from a2a_grpc.errors import ConfigurationError
-from a2a_grpc.load.limits import MAX_LOAD_CALLS
+from a2a_grpc.load.limits import MAX_LOAD_CALLS, MAX_LOAD_RATE
 from a2a_grpc.load.payloads import Payload
 
 
@@ -29,6 +29,8 @@ class Plan:
             raise ConfigurationError(f"{self.processes} processes need a concurrency of at least {self.processes}")
         if self.concurrency * (self.subscribers if self.scenario == "fan-out" else 1) > MAX_LOAD_CALLS:
             raise ConfigurationError(f"at most {MAX_LOAD_CALLS:,} calls or subscribers can be in flight")
+        if self.rate and self.rate > MAX_LOAD_RATE * self.processes:
+            raise ConfigurationError(f"the rate can be at most {MAX_LOAD_RATE:,} a second for each process")
         if self.scenario == "multi-turn" and any(len(payload.turns) < 2 for payload in self.payloads):
             raise ConfigurationError('multi-turn needs later turns: give --answer, or "answers" in every payload')
         if self.scenario in ("send", "stream") and any(len(payload.turns) > 1 for payload in self.payloads):

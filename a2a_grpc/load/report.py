@@ -49,7 +49,7 @@ def summarize(plan: Plan, interface: pb.AgentInterface, tally: Tally) -> Report:
 
 
 def _timing(histogram: Histogram) -> dict[str, Any]:
-    steps = ceil(log10(len(histogram)) * 10)  # ten for each nine in the percentile, as far as the samples reach
+    steps = ceil(log10(2 * len(histogram)) * 10)  # ten for each nine in the percentile, as far as the samples reach
     curve = [100 - 100 / 10 ** (step / 10) for step in range(steps + 1)]
     return {
         "count": len(histogram),

@@ -125,14 +125,15 @@ async def _operations(bench):
         )
 
     rows = {f"{name}, {store}": (store, operation) for name, operation in _OPERATIONS.items() for store in stores}
-    await bench.grid(rows, _INTERFACES, make_case, seconds=0.06, repeats=2)
+    await bench.grid(rows, _INTERFACES, make_case, seconds=0.05, repeats=2)
 
 
 OPERATIONS = Section(
     "operations",
     "Every operation",
     "Short samples, for finding an operation that is out of line. A stream has one chunk, a listing has ten tasks, "
-    "and a subscriber hangs up after its first event. PostgreSQL's own CPU is not counted.",
+    "and a subscriber hangs up after its first event. The servers admit loopback webhooks, and PostgreSQL's own CPU "
+    "is not counted.",
     _operations,
     CPU,
 )

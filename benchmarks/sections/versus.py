@@ -15,7 +15,10 @@ SERVERS = {
     SDK_SQLITE: lambda bench: processes.sdk(bench.sqlite()),
     FLOOR: lambda bench: processes.floor(),
 }
-_POOLED = {"a2a-sdk, SQLite, default pool": lambda bench: processes.sdk(bench.sqlite(), "pooled")}
+_POOLED_TOO = {row: command for row, command in SERVERS.items() if row != FLOOR} | {
+    "a2a-sdk, SQLite, default pool": lambda bench: processes.sdk(bench.sqlite(), "pooled"),
+    FLOOR: SERVERS[FLOOR],
+}
 WORKLOADS = {
     "gRPC task": Workload("gRPC"),
     "gRPC event": Workload("gRPC", 100),
@@ -37,7 +40,7 @@ VERSUS = Section(
     "waiting, each its own event on the wire. Every server's stream has the same events: the Task, WORKING, the chunks "
     "and COMPLETED. The floor does no protocol work: it is grpc.aio and aiohttp sending "
     "canned bytes, one write for each event, so a server that writes all ready SSE events at once can get under it.",
-    lambda bench: bench.side_by_side(SERVERS | _POOLED, WORKLOADS, seconds=0.7, repeats=5, warm=_FOR_JIT),
+    lambda bench: bench.side_by_side(_POOLED_TOO, WORKLOADS, seconds=0.6, repeats=5, warm=_FOR_JIT),
     {
         **CPU,
         "rate": "Tasks or events a second",
@@ -61,7 +64,10 @@ SINGLE = Section(
     "One call in flight",
     "The same tasks, one at a time, so that nothing is batched and each commit on SQLite waits for its own sync.",
     lambda bench: bench.side_by_side(
-        SERVERS, {f"{binding} task": Workload(binding, in_flight=1) for binding in ("gRPC", "JSON-RPC")}, seconds=0.4, warm=_FOR_JIT
+        SERVERS,
+        {f"{binding} task": Workload(binding, in_flight=1) for binding in ("gRPC", "JSON-RPC")},
+        seconds=0.4,
+        warm=_FOR_JIT,
     ),
     {"p50": "Median latency, ms", "p99": "p99, ms", **CPU},
 )
