@@ -17,7 +17,8 @@ from a2a_grpc.errors import UnsupportedOperation
 from a2a_grpc.limits import CACHED_CARDS
 from a2a_grpc.wire.cards import write_card
 from a2a_grpc.wire.dialects import DIALECTS, GRPC, JSONRPC
-from a2a_grpc.wire.operations import IDEMPOTENCY_EXTENSION, LEGACY
+from a2a_grpc.wire.multiplex import MULTIPLEX
+from a2a_grpc.wire.operations import CURRENT, IDEMPOTENCY_EXTENSION, LEGACY
 
 if TYPE_CHECKING:
     from a2a_grpc.cards.signer import Signer
@@ -35,10 +36,11 @@ class Cards:
         *,
         push: bool,
         durable: bool,
+        multiplex: bool,
         signer: "Signer | None",
     ) -> None:
         self.signer = signer
-        self.site, self.versions = site, versions
+        self.site, self.versions, self.multiplex = site, versions, multiplex
         self._agents, self._push, self._durable = agents, push, durable
         self._document = lru_cache(maxsize=CACHED_CARDS)(self._write)
 
@@ -53,9 +55,10 @@ class Cards:
             agent.card_hook = hook
         return self.card(agent, call.entrance)
 
-    def document(self, agent: Agent, entrance: Entrance | None = None) -> bytes:
+    def document(self, agent: Agent, entrance: Entrance | None = None, *, grpc: bool = True) -> bytes:
         """The public card, as it is served."""
-        return self._document(agent, self.site.addresses(entrance))
+        addresses = self.site.addresses(entrance)
+        return self._document(agent, addresses if grpc else addresses._replace(grpc=""))
 
     def _write(self, agent: Agent, addresses: Addresses) -> bytes:
         return orjson.dumps(write_card(self._build(agent, addresses)))
@@ -82,3 +85,8 @@ class Cards:
                 interface.url = addresses.grpc
             if interface.url and version in self.versions:
                 yield interface
+        if self.multiplex and addresses.grpc:
+            tenant = "" if alone else agent.id
+            yield pb.AgentInterface(
+                url=addresses.grpc, protocol_binding=MULTIPLEX, protocol_version=CURRENT, tenant=tenant
+            )

@@ -1,6 +1,7 @@
 """Our own gRPC server: the A2A service with health checks and reflection."""
 
-from typing import Any, cast
+from collections.abc import Callable
+from typing import Any, TypeAlias, cast
 
 import grpc
 from google.protobuf import descriptor_pool, duration_pb2
@@ -11,10 +12,10 @@ from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from a2a_grpc.errors import ConfigurationError
 from a2a_grpc.limits import MAX_TOKEN_BYTES, PING_TIMEOUT_SECONDS, Limits
-from a2a_grpc.rpc.handlers import add_service
 from a2a_grpc.rpc.queue import CallQueue
-from a2a_grpc.service.service import Service
 from a2a_grpc.wire.protobuf import true_schemas
+
+AddServices: TypeAlias = Callable[[grpc.aio.Server], None]
 
 
 def server_options(limits: Limits, *, share_port: bool = False) -> list[tuple[str, Any]]:
@@ -48,12 +49,12 @@ def _milliseconds(seconds: float) -> int:
 
 
 class GrpcListener:
-    def __init__(self, service: Service, versions: tuple[str, ...], *, share_port: bool = False) -> None:
-        self._server = grpc.aio.server(options=server_options(service.limits, share_port=share_port))
+    def __init__(self, limits: Limits, add_services: AddServices, *, share_port: bool = False) -> None:
+        self._server = grpc.aio.server(options=server_options(limits, share_port=share_port))
         self.queue = CallQueue(self._server)
         counted = cast(grpc.aio.Server, self.queue)
         self._health = health.aio.HealthServicer()
-        add_service(counted, service, versions)
+        add_services(counted)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, counted)
         self._names = _add_reflection(counted)
 

@@ -10,7 +10,7 @@ from a2a_grpc.auth.tls import Certificates, Tls
 from a2a_grpc.engine.backlog import Backlog
 from a2a_grpc.engine.upkeep import Upkeep
 from a2a_grpc.limits import DAY, FAREWELL_SECONDS, LAME_DUCK_SECONDS, TLS_RELOAD_SECONDS
-from a2a_grpc.rpc.listener import GrpcListener
+from a2a_grpc.rpc.listener import AddServices, GrpcListener
 from a2a_grpc.server.address import Address
 from a2a_grpc.service.service import Service
 from a2a_grpc_bridge.listener import HttpListener
@@ -47,14 +47,14 @@ class Listeners:
     async def open(
         self,
         service: Service,
-        versions: tuple[str, ...],
+        add_services: AddServices,
         http_app: Callable[[], web.Application],
         metrics_app: Callable[[], web.Application],
         cleanup: AsyncExitStack,
     ) -> None:
         if self.grpc:
             self.grpc.check_vacant()
-            self._grpc = listener = GrpcListener(service, versions, share_port=self._share_ports)
+            self._grpc = listener = GrpcListener(service.limits, add_services, share_port=self._share_ports)
             cleanup.push_async_callback(listener.stop, FAREWELL_SECONDS)
             port = listener.bind(str(self.grpc), self._tls.for_grpc() if self._tls else None)
             self.grpc = self.grpc._replace(port=port)

@@ -22,6 +22,7 @@ from a2a_grpc.push.sender import Sender
 from a2a_grpc.push.settings import Push
 from a2a_grpc.rpc.handlers import add_service
 from a2a_grpc.rpc.listener import server_options
+from a2a_grpc.rpc.multiplex import add_multiplex
 from a2a_grpc.server.address import Address
 from a2a_grpc.server.exposure import check_exposure
 from a2a_grpc.server.listeners import Listeners
@@ -58,6 +59,7 @@ class Server:
         allow_anonymous: bool = False,
         signing_keys: "KeySource" = (),
         legacy: bool = True,
+        multiplex: bool = False,
         public_url: str = "",
         public_grpc: str = "",
         mastra_prefix: str = MASTRA_PREFIX,
@@ -78,7 +80,9 @@ class Server:
         self._access = Access(allowed_hosts, trusted_proxies, cors_origins)
         store = create_store(store) if isinstance(store, str) else store
         versions = VERSIONS if legacy else (CURRENT,)
-        self.cards = Cards(by_id, self._site, versions, push=bool(push), durable=store.shared, signer=signer)
+        self.cards = Cards(
+            by_id, self._site, versions, push=bool(push), durable=store.shared, multiplex=multiplex, signer=signer
+        )
 
         self._engine = engine = Engine(by_id, store, limits or Limits())
         self._upkeep = Upkeep(engine)
@@ -137,6 +141,8 @@ class Server:
     def add_to_grpc(self, server: grpcio.aio.Server, address: str = "") -> None:
         """Give the HOST:PORT that your server listens on, and cards will list it."""
         add_service(server, self.service, self.cards.versions)
+        if self.cards.multiplex:
+            add_multiplex(server, self.service)
         if address:
             self._site.grpc_address = str(Address.parse(address))
 
@@ -169,7 +175,7 @@ class Server:
             cleanup.push_async_callback(upkeep.stop)
 
             # Bound before the engine starts, so that a server which cannot listen adopts no tasks.
-            await listeners.open(self.service, self.cards.versions, self._http_app, self._metrics_app, cleanup)
+            await listeners.open(self.service, self.add_to_grpc, self._http_app, self._metrics_app, cleanup)
             if listeners.http and not listeners.http.path:  # a Unix socket is no address for a card
                 self._site.http_url = self.http_url
             if listeners.grpc and not listeners.grpc.path:

@@ -20,6 +20,8 @@ from a2a_grpc_bridge.responses import EventSender, error_response
 from a2a_grpc_bridge.rest import rest_handler
 
 _TENANT = f"/{{tenant:(?!{LEGACY_PREFIX}/)[^/]+}}"
+# Whether each lists gRPC. Some clients refuse a card with any address on another origin.
+_CARDS = {"agent-card.json": True, "agent.json": True, "agent-card-http.json": False}
 
 
 def add_routes(
@@ -56,13 +58,14 @@ def add_routes(
 
 
 def _routes(mount: Mount, mastra_prefix: str) -> Iterator[tuple[str, str, Handler]]:
-    jsonrpc, card = JsonRpc(mount).handle, CardPage(mount).handle
+    jsonrpc = JsonRpc(mount).handle
     bases = ("", f"{AGENTS_PATH}/{{agent}}")
     for path in (*bases, f"{mastra_prefix}/a2a/{{agent}}"):
         yield "POST", f"{path}/", jsonrpc
         yield "POST", path, jsonrpc
     for folder in (*(f"{base}/.well-known" for base in bases), f"{mastra_prefix}/.well-known/{{agent}}"):
-        for name in ("agent-card.json", "agent.json"):
+        for name, grpc in _CARDS.items():
+            card = CardPage(mount, grpc=grpc).handle
             yield "GET", f"{folder}/{name}", card
             yield "HEAD", f"{folder}/{name}", card
     if mount.cards.signer:

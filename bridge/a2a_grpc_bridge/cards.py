@@ -11,14 +11,14 @@ from a2a_grpc_bridge.mount import Handler, Mount
 
 
 class CardPage:
-    def __init__(self, mount: Mount) -> None:
-        self._mount = mount
+    def __init__(self, mount: Mount, *, grpc: bool) -> None:
+        self._mount, self._grpc = mount, grpc
         self._modified = formatdate(time.time(), usegmt=True)
 
     async def handle(self, request: web.Request) -> web.Response:
         service = self._mount.service
         agent = service.agents[request.match_info.get("agent") or next(iter(service.agents))]
-        body = self._mount.cards.document(agent, self._mount.entrance(request))
+        body = self._mount.cards.document(agent, self._mount.entrance(request), grpc=self._grpc)
         tag = sha256(body).hexdigest()[:32]
         headers = {"Cache-Control": f"max-age={CARD_MAX_AGE}", "ETag": f'"{tag}"', "Last-Modified": self._modified}
         headers |= self._mount.access.card_varies

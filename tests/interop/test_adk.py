@@ -62,7 +62,7 @@ async def test_adks_remote_agent_calls_us(serve, stack, tmp_path):
     url = (await serve(shout)).http_url + path
     async with aiohttp.request("GET", url) as response:
         (tmp_path / "card.json").write_bytes(await response.read())
-    without_grpc = (await serve(shout, grpc=None)).http_url + path
+    without_grpc = url.replace("agent-card.json", "agent-card-http.json")
     streaming, blocking, refused = await asyncio.gather(
         adk.json(tmp_path / "card.json", "streaming"), adk.json(without_grpc, "blocking"), adk.json(url, "streaming")
     )
