@@ -18,11 +18,13 @@ P = ParamSpec("P")
 T = TypeVar("T")
 U = TypeVar("U")
 
+_THREAD = "a2a-client"
+
 
 @cache
 def _loop() -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="a2a-client", daemon=True).start()
+    threading.Thread(target=loop.run_forever, name=_THREAD, daemon=True).start()
     return loop
 
 
@@ -33,6 +35,8 @@ def wait_for(work: Awaitable[T]) -> T:
     async def main() -> T:
         return await work
 
+    if threading.current_thread().name == _THREAD:
+        raise RuntimeError("this would block the loop that it waits for; in async code use `connect`")
     future = asyncio.run_coroutine_threadsafe(main(), _loop())
     try:
         return future.result()

@@ -10,9 +10,9 @@ from time import monotonic
 from typing import TypeAlias
 from urllib.parse import quote_plus
 
-from a2a_grpc.client.limits import FETCH_SECONDS, MAX_CARD_BYTES
 from a2a_grpc.client.network import Network, Place
 from a2a_grpc.errors import ConfigurationError, RemoteError
+from a2a_grpc.limits import FETCH_SECONDS, MAX_CARD_BYTES
 
 Headers: TypeAlias = dict[str, str]
 # A bearer token, a user name and password, or headers such as an API key.

@@ -18,10 +18,10 @@ from a2a_grpc.agent.context import Cancellation, Context
 from a2a_grpc.agent.outcomes import AuthRequired, InputRequired
 from a2a_grpc.client.client import Client, ConnectOptions, connect
 from a2a_grpc.client.discovery import Target
-from a2a_grpc.client.limits import DELEGATE_CANCEL_SECONDS
 from a2a_grpc.client.options import SendOptions, as_list, call_options
 from a2a_grpc.client.runs import Run, Stream
 from a2a_grpc.errors import RemoteError, TaskFailed
+from a2a_grpc.limits import DELEGATE_CANCEL_SECONDS
 from a2a_grpc.state.machine import WAITING, WORKING
 from a2a_grpc.state.parts import spell
 from a2a_grpc.values import read_struct

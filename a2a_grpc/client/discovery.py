@@ -7,13 +7,13 @@ from typing import Any, NamedTuple, TypeAlias
 from urllib.parse import urlsplit
 
 from a2a_grpc import types as pb
-from a2a_grpc.client.limits import FETCH_SECONDS, MAX_CARD_BYTES, REMEMBERED_CARDS
 from a2a_grpc.client.link import Effort, is_secret
 from a2a_grpc.client.network import Place
 from a2a_grpc.errors import A2AError, ConfigurationError, RemoteError, UntrustedCard
+from a2a_grpc.limits import FETCH_SECONDS, MAX_CARD_BYTES, REMEMBERED_CARDS
 from a2a_grpc.wire.cards import read_card, write_card
 from a2a_grpc.wire.dialects import DIALECTS, GRPC, JSONRPC, REST
-from a2a_grpc.wire.failures import read_json_error
+from a2a_grpc.wire.failures import read_json_error, read_seconds
 from a2a_grpc.wire.operations import CURRENT, LEGACY, VERSIONS
 
 # A URL, or a card as a message or as its JSON document.
@@ -116,11 +116,14 @@ def _remember(key: object, document: Any, headers: Mapping[str, str], validators
     control = headers.get("cache-control", "").lower()
     if "no-store" in control:
         return
-    life = re.search(r"\bmax-age=\"?([0-9]{1,9})", control) if "no-cache" not in control else None
-    age = re.fullmatch("[0-9]{1,9}", headers.get("age", ""))
+    seconds = 0.0
+    if "no-cache" not in control:
+        if life := re.search(r'\bmax-age="?([0-9]{1,9})', control):
+            seconds = int(life[1]) - (read_seconds(headers.get("age", "")) or 0)
+        elif "GMT" in headers.get("expires", ""):
+            seconds = read_seconds(headers["expires"]) or 0
     names = {"etag": "if-none-match", "last-modified": "if-modified-since"}
     validators = validators | {asks: headers[given] for given, asks in names.items() if given in headers}
-    seconds = (int(life[1]) if life else 0) - (int(age[0]) if age else 0)
     _cache[key] = _Cached(document, monotonic() + seconds, validators)
     if len(_cache) > REMEMBERED_CARDS:
         _cache.pop(next(iter(_cache)), None)

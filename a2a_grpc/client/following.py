@@ -7,9 +7,9 @@ from typing import TypeAlias
 
 from a2a_grpc import types as pb
 from a2a_grpc.client.assembly import Assembly
-from a2a_grpc.client.limits import STREAM_END_SECONDS
 from a2a_grpc.client.link import Effort, Link
 from a2a_grpc.errors import RemoteError
+from a2a_grpc.limits import STREAM_END_SECONDS
 from a2a_grpc.state.machine import AT_REST, AUTH_REQUIRED, TERMINAL, TRANSITIONS, WAITING
 from a2a_grpc.wire.operations import LEGACY, OPERATIONS
 

@@ -10,15 +10,15 @@ from typing import Any
 
 from a2a_grpc import types as pb
 from a2a_grpc.client.credentials import ClientCredentials, Credentials, Headers, checked, headers_for
-from a2a_grpc.client.limits import (
+from a2a_grpc.client.network import Network, Place
+from a2a_grpc.client.transports import Transport, open_transport
+from a2a_grpc.errors import RemoteError
+from a2a_grpc.limits import (
     FIRST_CONTACT_RETRIES,
     FIRST_RETRY_SECONDS,
     LONGEST_RETRY_AFTER,
     LONGEST_RETRY_SECONDS,
 )
-from a2a_grpc.client.network import Network, Place
-from a2a_grpc.client.transports import Transport, open_transport
-from a2a_grpc.errors import RemoteError
 from a2a_grpc.propagation import trace_headers
 from a2a_grpc.wire.operations import IDEMPOTENCY_EXTENSION, Operation
 
@@ -140,9 +140,11 @@ class Link:
 
     def _moves_on(self, error: RemoteError, position: int) -> bool:
         """Until one has answered, an interface that cannot be reached gives way to the card's next."""
-        if self._answered or error.sent or not error.transient:
-            return False
         following = (position + 1) % len(self._interfaces)
+        # A bare gRPC address may have no TLS after all, but a failed handshake never leads to clear text.
+        misjudged = error.reason == "TLS_FAILED" and Place.parse(self._interfaces[following].url).secure
+        if self._answered or error.sent or not (error.transient or misjudged):
+            return False
         if position == self._position:
             self._use(following)
         return following != 0

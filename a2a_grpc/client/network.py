@@ -2,6 +2,7 @@
 
 import os
 import ssl
+from codecs import BOM_UTF8
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -9,8 +10,8 @@ from typing import NamedTuple, Self, TypeAlias
 from urllib.parse import urlsplit
 
 from a2a_grpc.auth.network import is_loopback
-from a2a_grpc.client.limits import MAX_REPLY_BYTES
 from a2a_grpc.errors import ConfigurationError
+from a2a_grpc.limits import MAX_REPLY_BYTES
 
 FilePath: TypeAlias = str | os.PathLike[str]
 
@@ -76,7 +77,7 @@ class Network:
 
 def _read(path: FilePath | None) -> bytes | None:
     try:
-        return Path(path).read_bytes() if path else None
+        return Path(path).read_bytes().removeprefix(BOM_UTF8) if path else None
     except OSError as error:
         raise ConfigurationError(f"cannot read {path}: {error.strerror}") from None
 

@@ -61,7 +61,7 @@ def read_json_error(document: Any, status: int = 200, headers: Mapping[str, str]
     if headers:
         error.challenge = headers.get("www-authenticate", "")
         if error.retry_after is None:
-            error.retry_after = _seconds(headers.get("retry-after", ""))
+            error.retry_after = read_seconds(headers.get("retry-after", ""))
     return error
 
 
@@ -89,10 +89,10 @@ def _add_details(error: RemoteError, details: Any) -> None:
             case {"fieldViolations": [{"field": str(field)}, *_]}:
                 error.field = field
             case {"retryDelay": str(delay)}:
-                error.retry_after = _seconds(delay.removesuffix("s"))
+                error.retry_after = read_seconds(delay.removesuffix("s"))
 
 
-def _seconds(text: str) -> float | None:
+def read_seconds(text: str) -> float | None:
     """A number of seconds, or the time until an HTTP date."""
     if re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", text):
         return float(text)

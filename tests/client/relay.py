@@ -1,6 +1,7 @@
 """A TCP relay on loopback, whose connections a test can cut."""
 
 import asyncio
+import re
 from contextlib import suppress
 
 from a2a_grpc import types as pb
@@ -16,6 +17,8 @@ class Relay:
         self._writers, self._tasks = set(), set()
         self.cuts = 0
         self.cut_on = None  # bytes which, coming from the server, are dropped along with the connection, once
+        self.stall_on = None  # a pattern, from which on the server's bytes are dropped until the next cut
+        self.stalled = asyncio.Event()
 
     async def __aenter__(self):
         self._server = await asyncio.start_server(self._serve, "127.0.0.1", 0)
@@ -49,5 +52,9 @@ class Relay:
                 if from_server and self.cut_on and self.cut_on in data:
                     self.cut_on = None
                     return self.cut()
+                if from_server and self.stall_on and (found := re.search(self.stall_on, data)):
+                    self.stall_on = None
+                    writer.write(data[: found.start()])
+                    return self.stalled.set()
                 writer.write(data)
         return writer.close()

@@ -79,10 +79,14 @@ class Scenarios:
 
     async def test_a_cut_stream_resumes(self, client):
         async with Relay(client) as relay, connect(relay.card, timeout=60) as through:
-            relay.cut_on = b"10 "
-            stream = through.stream("count 60")
-            assert "".join([text async for text in stream]) == stream.text == counted(60)
-            assert relay.cuts == 1
+            relay.stall_on = rb'["\x03]10 '  # the chunk, in JSON or in protobuf
+            stream, told = through.stream("count 50"), []
+            async for text in stream:
+                if not told:
+                    await relay.stalled.wait()
+                    relay.cut()
+                told.append(text)
+            assert "".join(told) == stream.text == counted(50)
 
     async def test_an_agent_without_streams_is_polled(self, client):
         card = pb.AgentCard(supported_interfaces=[client.interface])

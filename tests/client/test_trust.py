@@ -155,7 +155,7 @@ def test_the_choice_of_interfaces():
 
 @pytest.mark.parametrize(
     ("control", "expected"),
-    [("max-age=60", [None]), ("no-cache, max-age=60", [None, '"1"']), ("no-store", [None, None])],
+    [("max-age=60", [None]), ("no-cache, max-age=60", [None, '"1"']), ("no-store", [None, None]), ("", [None])],
 )
 async def test_cards_are_cached_as_their_headers_say(serve, website, control, expected):
     document, asked = write_card((await serve(script)).card()), []
@@ -163,7 +163,7 @@ async def test_cards_are_cached_as_their_headers_say(serve, website, control, ex
     async def page(request):
         asked.append(request.headers.get("if-none-match"))
         assert "authorization" not in request.headers
-        headers = {"Cache-Control": control, "ETag": '"1"'}
+        headers = {"Cache-Control": control, "ETag": '"1"', "Expires": "Fri, 01 Jan 2100 00:00:00 GMT"}
         return web.Response(status=304, headers=headers) if asked[-1] else web.json_response(document, headers=headers)
 
     url = await website(page)
@@ -208,6 +208,8 @@ async def test_mutual_tls(serve, tmp_path, binding):
     authority = Authority(tmp_path)
     server = await serve(who(MutualTls()), tls=Tls(*authority.server(), client_ca=authority.path))
     cert, private = authority.issue("alice", "spiffe://test/alice")
+    for path in (authority.path, cert, private):  # as Windows saves them
+        path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
     async with connect(server.http_url, binding=binding, ca=authority.path, cert=cert, key=private) as client:
         assert (await client.send("hi")).text == "spiffe://test/alice"
     async with connect(server.card(), binding=binding, ca=Authority(tmp_path, "other").path) as client:
@@ -228,3 +230,18 @@ async def test_one_of_several_agents_with_its_extension(serve, binding, version)
     async with connect(**target, binding=binding, version=version, extensions=["urn:x"]) as client:
         run = await client.send("hi", metadata={"a": 1}, accept=["text/plain"])
         assert run.text == "('urn:x',) {'a': 1} ['text/plain']"
+
+
+async def test_a_failed_handshake_leads_only_to_another_secure_interface(serve, tmp_path):
+    authority, plain = Authority(tmp_path), await serve(script)
+    secure = await serve(script, tls=Tls(*authority.server()))
+
+    def card(other):
+        urls = {"GRPC": f"grpcs://{plain.grpc_address}", "JSONRPC": other.http_url}
+        return pb.AgentCard(supported_interfaces=[{"url": url, "protocol_binding": name} for name, url in urls.items()])
+
+    async with connect(card(secure), ca=authority.path) as client:
+        assert (await client.send("hi")).text == "hi"
+    async with connect(card(plain), ca=authority.path) as client:
+        with pytest.raises(RemoteError, match="TLS_FAILED"):
+            await client.send("hi")

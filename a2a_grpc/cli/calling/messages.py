@@ -1,6 +1,7 @@
 """`send` and `chat`."""
 
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -94,13 +95,13 @@ def chat(
     return code
 
 
-def _lines() -> Any:
+def _lines() -> Iterator[str]:
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         yield from filter(str.strip, (line.removesuffix("\n") for line in standard_input()))
         return
     with suppress(ImportError):
         import readline  # noqa: F401  (gives `input` editing and history)
-    with suppress(EOFError):
+    with suppress(EOFError, KeyboardInterrupt):
         while True:
             if (line := input("> ")).strip():
                 yield line

@@ -61,7 +61,8 @@ class Screen:
         self.write(f"{text}\n")
 
     def json(self, value: Any) -> None:
-        self.line(json.dumps(value, separators=(",", ":")))  # in ASCII, so nothing in it needs changing
+        text = json.dumps(value, separators=(",", ":"), ensure_ascii=False)
+        self.line(_UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text))
 
     def table(self, rows: Iterable[Sequence[str]]) -> None:
         """Aligned on a terminal, and otherwise separated by tabs."""

@@ -84,8 +84,10 @@ class GrpcTransport(Transport):
         down = self._channel.get_state() == grpc.ChannelConnectivity.TRANSIENT_FAILURE
         if status == "UNAVAILABLE" and down and _NOT_CONNECTED.match(message):
             cause = message.rpartition("last error: ")[2]
-            if re.search("(?i)certificate|ssl|tls", cause):
+            if re.search("(?i)certificate|SSL_ERROR|(ssl|tls) handshake", cause):
                 return RemoteError(f"TLS with {self.place} failed: {cause}", "TLS_FAILED", sent=False)
+            if "http1.x server" in cause:
+                cause = f"it does not speak gRPC; try http://{self.place}"
             cause = "nothing is listening there" if "refused" in cause else cause
             return RemoteError(f"cannot connect to {self.place}: {cause}", "UNAVAILABLE", sent=False)
         trailers: Any = error.trailing_metadata() or grpc.aio.Metadata()
