@@ -33,6 +33,8 @@ BLOCKED_SECONDS = 0.5
 # Seconds for which the backlog may stay over its limit, and the share of that limit which it is then cut back to.
 BACKLOG_PATIENCE = 3.0
 BACKLOG_SHARE_KEPT = 0.05
+# Seconds that a burst of no more tasks than may run at once has to arrive and start draining.
+BURST_PATIENCE = 10.0
 # Handlers that are plain functions share this many threads.
 HANDLER_THREADS = 64
 # An a2a-sdk executor that has not returned this long after AUTH_REQUIRED is waiting for a credential itself.

@@ -1,6 +1,6 @@
 """Refuses new tasks while they arrive faster than they can be started, so that those let in stay quick.
 
-A burst is let through, however large: its backlog drains. Under overload the backlog stands or grows.
+A burst is let through, because its backlog drains. Under overload the backlog stands or grows.
 """
 
 import asyncio
@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 
 from a2a_grpc.errors import Overloaded
-from a2a_grpc.limits import BACKLOG_PATIENCE, BACKLOG_SHARE_KEPT
+from a2a_grpc.limits import BACKLOG_PATIENCE, BACKLOG_SHARE_KEPT, BURST_PATIENCE, Limits
 
 log = logging.getLogger("a2a_grpc")
 
@@ -22,13 +22,12 @@ _FEWEST_LOOKS = 4
 
 
 class Backlog:
-    def __init__(self, limit: int, unstored: Callable[[], int]) -> None:
+    def __init__(self, limits: Limits, unstored: Callable[[], int]) -> None:
         """`unstored` counts the runs that wait for their first commit."""
-        self.limit, self._unstored = limit, unstored
-        self._queued = self._peak = 0
-        self._most_unstored = (
-            0  # since the last look. Requests over HTTP come in waves, and a look can fall between two
-        )
+        self.limit, self._burst, self._unstored = limits.backlog, limits.runs, unstored
+        self._queued = self._peak = self._arrived = 0
+        # Since the last look. Requests over HTTP come in waves, and a look can fall between two.
+        self._most_unstored = 0
         self._looks_over = 0  # in a row, with the backlog over its limit
         self._over_since = self._refused_at = 0.0
         self._refused = False
@@ -45,6 +44,7 @@ class Backlog:
 
     def admit(self) -> None:
         """Or refuses. The oldest calls are the ones to go, as their callers are the likeliest to have left."""
+        self._arrived += 1
         if (unstored := self._unstored()) > self._most_unstored:
             self._most_unstored = unstored
         if self.shedding:
@@ -63,7 +63,7 @@ class Backlog:
         if self._refused:
             self._refused, self._refused_at = False, now
         if self.shedding or size <= self.limit:
-            self._looks_over = self._peak = 0
+            self._looks_over = self._peak = self._arrived = 0
             if self.shedding and now - self._refused_at > BACKLOG_PATIENCE:
                 self.shedding = False
                 log.warning("The overload is over")
@@ -71,10 +71,7 @@ class Backlog:
         if not self._looks_over:
             self._over_since = now
         self._looks_over, self._peak = self._looks_over + 1, max(self._peak, size)
-        if (
-            self._looks_over >= _FEWEST_LOOKS
-            and now - self._over_since >= BACKLOG_PATIENCE
-            and size > self._peak * _DRAINING
-        ):
+        patience = BACKLOG_PATIENCE if self._arrived + self._queued > self._burst else BURST_PATIENCE
+        if self._looks_over >= _FEWEST_LOOKS and now - self._over_since >= patience and size > self._peak * _DRAINING:
             self.shedding, self._refused_at = True, now
             log.warning("Overloaded: %d calls are waiting, so new tasks are refused when they cannot start soon", size)

@@ -59,7 +59,7 @@ class Engine:
         self._by_caller = RunsByCaller(limits.caller_runs) if limits.caller_runs else None
         self.active: set[Run] = set() if self._by_caller is None else self._by_caller
         self.owned: dict[str, Run] = {}
-        self.backlog = Backlog(limits.backlog, lambda: len(self.active) - len(self.owned))
+        self.backlog = Backlog(limits, lambda: len(self.active) - len(self.owned))
         self.perform: Callable[[Run], Coroutine[Any, Any, None]] = Run.perform
         self._errands: set[asyncio.Task[Any]] = set()
         self.accepting = False

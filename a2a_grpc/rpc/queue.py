@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from types import SimpleNamespace
 from typing import Any
 
 import grpc
@@ -14,6 +15,8 @@ from a2a_grpc.engine.backlog import Backlog
 # handed over without a break, and after each time we wait this many times as long as it took.
 _CALM_REST, _URGENT_REST = 100, 4
 _UNBROKEN_ROUNDS = 20
+# Where the channelz service puts its errors.
+_NO_CALL = SimpleNamespace(set_code=lambda _: None, set_details=lambda _: None)
 
 
 class CallQueue(grpc.GenericRpcHandler):
@@ -63,7 +66,9 @@ class CallQueue(grpc.GenericRpcHandler):
         return True
 
     def count(self) -> int:
-        counts = ChannelzServicer.GetServer(self._request, None).server.data
+        if (reply := ChannelzServicer.GetServer(self._request, _NO_CALL)) is None:  # the server has stopped
+            return 0
+        counts = reply.server.data
         unfinished: int = counts.calls_started - counts.calls_succeeded - counts.calls_failed
         return max(unfinished - len(self._in_python), 0)
 

@@ -16,7 +16,7 @@ from tests.support.tasks import eventually, state
 
 def after(sizes, seconds=1):
     """A Backlog that has seen a listener's queue at these sizes, `seconds` apart."""
-    backlog = Backlog(2000, lambda: 0)
+    backlog = Backlog(Limits(), lambda: 0)
     backlog.queues.append(iter([0, *sizes]).__next__)
     for step in range(len(sizes) + 1):
         backlog.look(step * seconds)
@@ -30,8 +30,10 @@ def after(sizes, seconds=1):
         (list(range(10_000, 0, -1000)), False),  # a burst
         ([4000, 8000, 10_000, 8000, 6000, 4000, 0], False),  # one that takes a while to arrive
         ([5000, 5000, 0] * 10, False),
-        (list(range(0, 10_000, 1000)), True),
-        ([5000] * 7, True),
+        ([*range(1000, 10_001, 1000), 9000, 8000, 7000], False),  # on a slow machine
+        (list(range(0, 8000, 500)), True),
+        ([4000, 8000, 12_000, 16_000], True),
+        ([5000] * 11, True),
     ],
 )
 def test_only_a_backlog_that_does_not_drain_is_overload(sizes, sheds):
@@ -44,8 +46,8 @@ def test_a_burst_that_stalls_the_loop_is_not_overload():
 
 def test_waves_that_fall_between_looks_are_seen():
     unstored = 0
-    backlog = Backlog(2000, lambda: unstored)
-    for second in range(4):
+    backlog = Backlog(Limits(), lambda: unstored)
+    for second in range(11):
         unstored = 5000
         backlog.admit()
         unstored = 0
@@ -54,7 +56,7 @@ def test_waves_that_fall_between_looks_are_seen():
 
 
 def test_shedding_refuses_just_the_excess_and_then_ends():
-    backlog, refusals = after([5000] * 7), 0
+    backlog, refusals = after([5000] * 11), 0
     for _ in range(5000):
         try:
             backlog.admit()
@@ -62,9 +64,9 @@ def test_shedding_refuses_just_the_excess_and_then_ends():
             refusals += 1
     assert refusals == 4900
     backlog.queues.clear()
-    backlog.look(8)
+    backlog.look(12)
     assert backlog.shedding
-    backlog.look(9 + BACKLOG_PATIENCE)
+    backlog.look(13 + BACKLOG_PATIENCE)
     assert not backlog.shedding
 
 
@@ -87,7 +89,7 @@ async def press(caller, text, callers):
 
 @pytest.mark.parametrize("kind", [GrpcCaller, JsonRpcCaller])
 async def test_arrivals_that_outrun_the_cpu_are_refused(chores, kind):
-    server = await chores("--store", "memory", "--max-backlog", "40")
+    server = await chores("--store", "memory", "--max-backlog", "40", "--max-runs", "300")
     async with kind(server) as caller:
         outcomes = await press(caller, "work 0.002", 200)
         assert outcomes.keys() == {"COMPLETED", "RESOURCE_EXHAUSTED"}
@@ -105,7 +107,7 @@ async def test_arrivals_that_outrun_the_store_are_refused(serve, monkeypatch):
         return "done"
 
     monkeypatch.setattr("a2a_grpc.engine.backlog.BACKLOG_PATIENCE", 0.3)
-    server = await serve(quick, SlowStore(), limits=Limits(backlog=20))
+    server = await serve(quick, SlowStore(), limits=Limits(backlog=20, runs=300))
     async with JsonRpcCaller(server) as caller:
         assert (await press(caller, "hello", 200)).keys() == {"COMPLETED", "RESOURCE_EXHAUSTED"}
         await eventually(lambda: not server._engine.backlog.shedding)
@@ -153,3 +155,5 @@ async def test_open_calls_are_not_a_backlog(serve, stack):
     for call in calls:
         call.cancel()
     await eventually(is_empty)
+    await server.stop(0)
+    assert is_empty()

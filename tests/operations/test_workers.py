@@ -105,6 +105,14 @@ async def test_a_signal_drains_every_worker(chores, sqlite_url, tmp_path, stack,
     assert not any(map(psutil.pid_exists, streams))
 
 
+async def test_workers_share_postgres_and_keep_its_url_to_themselves(chores, postgres_url):
+    server = await chores("--workers", "2", env=os.environ | {"A2A_STORE": postgres_url})
+    workers, calls = await meet(server, 2)
+    async with GrpcCaller(server) as caller:
+        assert (await caller.list())["totalSize"] == calls
+    assert "postgresql:" not in server.log + str([psutil.Process(pid).cmdline() for pid in workers])
+
+
 async def test_workers_die_with_a_killed_supervisor(chores, sqlite_url, tmp_path):
     server = await chores("--workers", "2", "--store", sqlite_url, "--grace", "1h")
     async with GrpcCaller(server) as caller:
