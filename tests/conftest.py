@@ -6,6 +6,7 @@ import uvloop
 from hypothesis import settings
 
 from a2a_grpc import Agent, Server
+from a2a_grpc.client.discovery import forget_cards
 from a2a_grpc.store import create_store
 from tests.support.callers import CALLERS
 from tests.support.postgres import Pooler, Postgres, find_program
@@ -17,6 +18,12 @@ settings.load_profile("seeded")
 
 def pytest_asyncio_loop_factories(config, item):
     return {"uvloop": uvloop.new_event_loop}
+
+
+@pytest.fixture(autouse=True)
+def no_cached_cards():
+    """An earlier test's server may have had the same port."""
+    forget_cards()
 
 
 @pytest.fixture

@@ -6,12 +6,14 @@ from a2a_grpc.state.parts import cut, spell
 
 
 class Assembly:
-    __slots__ = ("_artifacts", "_rest", "context_id", "message", "status", "task_id")
+    __slots__ = ("_artifacts", "_rest", "chunk", "context_id", "message", "status", "task_id")
 
     def __init__(self, known: pb.Task | None = None) -> None:
         self.task_id = self.context_id = ""
         self.status = pb.TaskStatus()
         self.message: pb.Message | None = None  # a direct reply, in place of a task
+        # The artifact id and text of the event just taken in, if it only adds text. It spares a second reading.
+        self.chunk: tuple[str, str] | None = None
         self._artifacts: dict[str, GrowingArtifact] = {}
         self._rest = pb.Task()  # history and metadata, as of the last snapshot
         if known is not None:
@@ -26,18 +28,20 @@ class Assembly:
 
     def add_output(self, update: pb.TaskArtifactUpdateEvent) -> None:
         artifact = update.artifact
-        growing = self._artifacts.get(artifact.artifact_id)
+        artifact_id, self.chunk = artifact.artifact_id, None
+        growing = self._artifacts.get(artifact_id)
         if growing is None or not update.append:
             update.append = False  # some agents mark their first chunk too
-            growing = self._artifacts[artifact.artifact_id] = GrowingArtifact([])
+            growing = self._artifacts[artifact_id] = GrowingArtifact([])
             growing.add(artifact, append=False)
             self.task_id, self.context_id = self.task_id or update.task_id, self.context_id or update.context_id
             return
-        fields = artifact.ListFields()
-        if len(fields) == 2 and len(parts := artifact.parts) == 1:
-            content = parts[0].ListFields()
-            if len(content) == 1 and content[0][0].name == "text":  # the usual chunk, without the general way's cost
-                growing.add_text([content[0][1]])
+        parts = artifact.parts
+        if len(parts) == 1 and len(artifact.ListFields()) == 2:
+            part = parts[0]
+            if (text := part.text) and len(part.ListFields()) == 1:  # the usual chunk, without the general way's cost
+                growing.add_text([text])
+                self.chunk = artifact_id, text
                 return
         growing.add(artifact, append=True)
 
@@ -55,6 +59,7 @@ class Assembly:
                 update.task_id, update.context_id = self.task_id, self.context_id
                 self.add_output(update)
                 events.append(pb.StreamResponse(artifact_update=update))
+        self.chunk = None
         if not same_status(snapshot.status, self.status):
             change = pb.TaskStatusUpdateEvent(task_id=self.task_id, context_id=self.context_id, status=snapshot.status)
             self.add_status(change)

@@ -33,6 +33,10 @@ class _Cached(NamedTuple):
 _cache: dict[object, _Cached] = {}
 
 
+def forget_cards() -> None:
+    _cache.clear()
+
+
 async def find_card(target: Target, effort: Effort, trusted: Any) -> tuple[pb.AgentCard | None, str]:
     """The card, and the URL that the target is, if it is one. A gRPC address has no card."""
     source = target if isinstance(target, str) else ""

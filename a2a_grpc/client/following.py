@@ -1,8 +1,8 @@
 """Follows a task until it rests, through cut streams, and by polling where there are none."""
 
 import asyncio
-from collections.abc import AsyncGenerator
-from contextlib import aclosing, suppress
+from collections.abc import AsyncGenerator, Callable
+from contextlib import suppress
 from typing import TypeAlias
 
 from a2a_grpc import types as pb
@@ -14,6 +14,8 @@ from a2a_grpc.state.machine import AT_REST, AUTH_REQUIRED, TERMINAL, TRANSITIONS
 from a2a_grpc.wire.operations import LEGACY, OPERATIONS
 
 Events: TypeAlias = AsyncGenerator[pb.StreamResponse, None]
+Opened: TypeAlias = tuple[pb.StreamResponse | None, Events | None]  # a stream's first event, and the rest
+Start: TypeAlias = tuple[Effort, pb.SendMessageRequest | None, str]  # and the task's id, if it is known
 
 SEND, GET = OPERATIONS["SendMessage"], OPERATIONS["GetTask"]
 _STREAM, _SUBSCRIBE = OPERATIONS["SendStreamingMessage"], OPERATIONS["SubscribeToTask"]
@@ -26,37 +28,74 @@ def checked_task(task: pb.Task) -> pb.Task:
 
 
 class Follower:
-    def __init__(self, link: Link, effort: Effort, assembly: Assembly, *, to_end: bool = False) -> None:
-        self._link, self._effort, self._assembly = link, effort, assembly
+    _effort: Effort
+
+    def __init__(self, link: Link, assembly: Assembly, *, to_end: bool = False) -> None:
+        self._link, self._assembly = link, assembly
         self._rests = TERMINAL if to_end else AT_REST
         self._question: pb.TaskStatus | None = None  # one that was answered, until the agent moves on from it
-        self._done = False
+        self._unmoved = 0  # reads that still showed it
+        # a2a-sdk 0.3 stores each event again for every subscriber, so a subscription would spoil the result.
+        self._subscribes = link.streams and (link.interface.protocol_version != LEGACY or link.deduplicates)
 
-    async def events(self, request: pb.SendMessageRequest | None, task_id: str) -> Events:
-        """Sends the request, if there is one, and gives each change to the task once."""
-        assembly = self._assembly
+    async def events(self, begin: Callable[[], Start], end: Callable[[], object]) -> Events:
+        """Sends the request, if there is one, and gives each change to the task once.
+
+        It is one generator, with hooks for its two ends, because every layer costs time for each event.
+        """
+        assembly, quiet = self._assembly, 0
+        self._effort, request, task_id = begin()
+        own = request is not None  # a send's own stream ends when its run does, and misses nothing
         try:
-            if request is not None:
-                if task_id and not assembly.task_id:  # to tell what the answer leads to from what was there
-                    assembly.catch_up(await self._get(task_id))
-                if task_id and not self._link.deduplicates:  # one that does takes the answer before it replies
-                    self._question = assembly.status
-                async with aclosing(self._read(*await self._send(request), own=True)) as events:
-                    async for event in events:
-                        yield event
-            if not self._done:
-                async with aclosing(self._rejoin(assembly.task_id or task_id)) as events:
-                    async for event in events:
-                        yield event
+            event, rest = await self._send(request, task_id) if request else (None, None)
+            while True:
+                try:
+                    while event is not None:
+                        if event.HasField("artifact_update"):
+                            assembly.add_output(event.artifact_update)
+                            yield event
+                        else:
+                            for news in self._take(event):
+                                yield news
+                            # Under AUTH_REQUIRED the run may be alive, waiting for a credential from elsewhere.
+                            if self._resting() and not (own and assembly.status.state == AUTH_REQUIRED):
+                                if rest and (own or assembly.status.state in TERMINAL):
+                                    await _let_end(rest)
+                                break
+                        event = await anext(rest, None) if rest else None
+                except RemoteError as error:
+                    if not (error.transient and assembly.task_id):
+                        raise
+                finally:
+                    if rest:
+                        await rest.aclose()
+                if own and self._resting():
+                    break
+                if not own and quiet and not self._resting():
+                    await self._effort.pause(min(quiet - 1, 4))
+                # The stored task has the last word: on some servers a subscription can miss or repeat an event.
+                own, task_id, self._effort.failures = False, assembly.task_id or task_id, 0
+                changes = self._take_snapshot(await self._get(task_id))
+                for news in changes:
+                    yield news
+                if self._resting():
+                    break
+                quiet = 1 if changes else quiet + 1
+                event, rest = await self._subscribe(task_id)
         except RemoteError as error:
             error.task_id = assembly.task_id or task_id
             raise
+        end()
 
     async def _get(self, task_id: str) -> pb.Task:
         return checked_task(await self._link.call(GET, pb.GetTaskRequest(id=task_id), self._effort))
 
-    async def _send(self, request: pb.SendMessageRequest) -> tuple[pb.StreamResponse, Events | None]:
-        link = self._link
+    async def _send(self, request: pb.SendMessageRequest, task_id: str) -> Opened:
+        link, assembly = self._link, self._assembly
+        if task_id and not assembly.task_id:  # to tell what the answer leads to from what was there
+            assembly.catch_up(await self._get(task_id))
+        if task_id and not link.deduplicates:  # one that does takes the answer before it replies
+            self._question = assembly.status
         if link.streams:
             try:
                 return await link.call(_STREAM, request, self._effort, repeatable=link.deduplicates)  # type: ignore[no-any-return]
@@ -69,39 +108,26 @@ class Follower:
             return pb.StreamResponse(message=response.message), None
         return pb.StreamResponse(task=response.task), None
 
-    async def _read(self, event: pb.StreamResponse, rest: Events | None, *, own: bool) -> Events:
-        """Reads one stream, to the task's rest or to a cut. A send's `own` stream ends when its run does."""
-        assembly = self._assembly
-        self._effort.failures = 0
-        try:
-            while True:
-                kind = event.WhichOneof("payload")
-                if kind == "artifact_update":
-                    assembly.add_output(event.artifact_update)
-                    yield event
-                elif kind is not None:
-                    for news in self._take(event, kind):
-                        yield news
-                    # Under AUTH_REQUIRED the run may be alive, waiting for a credential that comes another way.
-                    if self._resting() and not (own and rest and assembly.status.state == AUTH_REQUIRED):
-                        break
-                if rest is None:
-                    break
-                event = await anext(rest)
-            self._done = self._resting()
-            if rest is not None and (own or assembly.status.state in TERMINAL):
-                await _let_end(rest)
-        except StopAsyncIteration:
-            self._done = self._resting()
-        except RemoteError as error:
-            if not (error.transient and assembly.task_id):
-                raise
-        finally:
-            if rest is not None:
-                await rest.aclose()
+    async def _subscribe(self, task_id: str) -> Opened:
+        """Gives no stream where the task has to be polled."""
+        if self._question is not None:
+            self._unmoved += 1
+            if self._unmoved > self._effort.settings.retries:
+                raise RemoteError("the agent shows no sign of having taken the answer", "UNAVAILABLE")
+        elif self._subscribes:
+            self._effort.failures = 0
+            # It is most often refused because the task has just ended. If not, the next read will tell.
+            with suppress(RemoteError):
+                opening, rest = await self._link.call(_SUBSCRIBE, pb.SubscribeToTaskRequest(id=task_id), self._effort)
+                if opening.HasField("task"):
+                    return opening, rest
+                await rest.aclose()  # nothing says where these events join what is known
+            self._subscribes = False
+        return None, None
 
-    def _take(self, event: pb.StreamResponse, kind: str) -> list[pb.StreamResponse]:
-        assembly = self._assembly
+    def _take(self, event: pb.StreamResponse) -> list[pb.StreamResponse]:
+        assembly, kind = self._assembly, event.WhichOneof("payload")
+        assembly.chunk = None
         if kind == "task":
             return self._take_snapshot(checked_task(event.task))
         if kind == "message":
@@ -127,42 +153,6 @@ class Follower:
     def _resting(self) -> bool:
         assembly = self._assembly
         return assembly.message is not None or (assembly.status.state in self._rests and self._question is None)
-
-    async def _rejoin(self, task_id: str) -> Events:
-        """The stored task always has the last word: on some servers a subscription can miss or repeat an event."""
-        link, effort = self._link, self._effort
-        # a2a-sdk 0.3 stores each event again for every subscriber, so a subscription would spoil the result.
-        subscribes = link.streams and (link.interface.protocol_version != LEGACY or link.deduplicates)
-        quiet = unmoved = 0
-        while True:
-            news = self._take_snapshot(await self._get(task_id))
-            for event in news:
-                yield event
-            if self._resting():
-                return
-            effort.failures, quiet = 0, 0 if news else quiet + 1
-            if self._question is not None:
-                unmoved += 1
-                if unmoved > effort.settings.retries:
-                    raise RemoteError("the agent shows no sign of having taken the answer", "UNAVAILABLE")
-            elif subscribes:
-                try:
-                    opening, rest = await link.call(_SUBSCRIBE, pb.SubscribeToTaskRequest(id=task_id), effort)
-                except RemoteError:
-                    subscribes = False  # most often because the task has just ended; if not, the next read will tell
-                    continue
-                if not opening.HasField("task"):
-                    subscribes = False  # nothing says where these events join what is known
-                    await rest.aclose()
-                    continue
-                async with aclosing(self._read(opening, rest, own=False)) as events:
-                    async for event in events:
-                        quiet = 0
-                        yield event
-                if self._done:
-                    self._done = False
-                    continue
-            await effort.pause(min(quiet, 4))
 
 
 async def _let_end(rest: Events) -> None:

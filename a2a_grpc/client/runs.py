@@ -1,13 +1,13 @@
 """What a call gives back: a task's results, and the ways to go on with it."""
 
+from collections import defaultdict
 from collections.abc import AsyncGenerator, Iterable
-from contextlib import aclosing
 from typing import Any, Self, Unpack
 
 from a2a_grpc import types as pb
 from a2a_grpc.agent.content import File, data_of, files_of, text_of
 from a2a_grpc.client.assembly import Assembly
-from a2a_grpc.client.following import GET, SEND, Events, Follower, checked_task
+from a2a_grpc.client.following import GET, SEND, Events, Follower, Start, checked_task
 from a2a_grpc.client.link import Effort, Link
 from a2a_grpc.client.options import CallOptions, SendOptions, call_options, check_names, send_request
 from a2a_grpc.errors import RemoteError, TaskCanceled, TaskFailed, TaskRejected
@@ -191,27 +191,26 @@ class Stream(Run):
 
     def events(self) -> Events:
         """The Task or a direct Message, then each update once. An answer's stream has only the updates."""
-        self._events = self._events or self._follow()
+        if self._events is None:
+            self._events = Follower(self._link, self._assembly, to_end=self._to_end).events(self._begin, self._end)
         return self._events
 
-    async def _follow(self) -> Events:
-        effort, request, task_id = Effort(self._link.settings, self._options), None, self._task_id
+    def _begin(self) -> Start:
+        effort = Effort(self._link.settings, self._options)
         if self._content is None:
             check_names(self._options)
-        else:
-            request = send_request(self._content, self._options, effort)  # type: ignore[arg-type]
-            task_id = request.message.task_id
-        follower = Follower(self._link, effort, self._assembly, to_end=self._to_end)
-        async with aclosing(follower.events(request, task_id)) as events:
-            async for event in events:
-                yield event
+            return effort, None, self._task_id
+        request = send_request(self._content, self._options, effort)  # type: ignore[arg-type]
+        return effort, request, request.message.task_id
+
+    def _end(self) -> None:
         self._task, self._finished = self._assembly.task(), True
         self.check()
 
     async def __aiter__(self) -> AsyncGenerator[str, None]:
-        teller = Teller(self.artifacts)
+        teller, assembly = Teller(self.artifacts), self._assembly
         async for event in self.events():
-            if text := teller.tell(event):
+            if text := teller.add(*assembly.chunk) if assembly.chunk else teller.tell(event):
                 yield text
         if (said := self.closing_message) and (text := text_of(said.parts)):
             yield text
@@ -239,7 +238,7 @@ class Teller:
     """Turns events into text that can be shown as it comes."""
 
     def __init__(self, known: Iterable[pb.Artifact] = ()) -> None:
-        self._told = {artifact.artifact_id: [_joined(artifact.parts)] for artifact in known}
+        self._told = defaultdict(list, {artifact.artifact_id: [_joined(artifact.parts)] for artifact in known})
         self._latest: str | None = None  # the artifact that text last came from
 
     def tell(self, event: pb.StreamResponse) -> str:
@@ -248,22 +247,23 @@ class Teller:
         update = event.artifact_update
         return self._tell(update.artifact, update.append)
 
-    def _tell(self, artifact: pb.Artifact, append: bool) -> str:
-        artifact_id, parts = artifact.artifact_id, artifact.parts
-        text = parts[0].text if len(parts) == 1 else _joined(parts[:])
+    def add(self, artifact_id: str, text: str) -> str:
         if not text:
             return ""
-        goes_on = self._latest is None or self._latest == artifact_id
-        if append:
-            self._told.setdefault(artifact_id, []).append(text)
-        else:
-            told, self._told[artifact_id] = "".join(self._told.get(artifact_id, ())), [text]
-            if not text.startswith(told):  # text cannot be taken back, so its replacement starts a new line
-                goes_on = self._latest is None
-            elif not (text := text[len(told) :]):
-                return ""
-        self._latest = artifact_id
-        return text if goes_on else f"\n{text}"
+        self._told[artifact_id].append(text)
+        latest, self._latest = self._latest, artifact_id
+        return text if latest is None or latest == artifact_id else f"\n{text}"
+
+    def _tell(self, artifact: pb.Artifact, append: bool) -> str:
+        artifact_id, text = artifact.artifact_id, _joined(artifact.parts[:])
+        if text and not append:
+            told = "".join(self._told[artifact_id])
+            if text.startswith(told):
+                text = text[len(told) :]
+            else:  # text cannot be taken back, so its replacement starts a new line
+                self._told[artifact_id].clear()
+                self._latest = None if self._latest is None else ""
+        return self.add(artifact_id, text)
 
 
 def _joined(parts: Iterable[pb.Part]) -> str:
@@ -292,7 +292,7 @@ async def send(link: Link, content: tuple[object, ...], options: SendOptions, *,
     run = Run(link, options, checked_task(task))
     if wait and state not in machine.AT_REST:
         assembly = Assembly(task)
-        async for _ in Follower(link, effort, assembly).events(None, task.id):
+        async for _ in Follower(link, assembly).events(lambda: (effort, None, task.id), lambda: None):
             pass
         run = Run(link, options, assembly.task(), assembly.message)
     return run.check()
