@@ -42,7 +42,7 @@ def send_request(content: tuple[object, ...], options: SendOptions, effort: Effo
     """Also gives the effort its Idempotency-Key."""
     request = pb.SendMessageRequest()
     message = request.message
-    key = options.get("idempotency_key") or new_id()
+    key = options.get("idempotency_key") or effort.headers.get("idempotency-key") or new_id()
     if len(content) == 1 and type(content[0]) is str and content[0].isascii():  # nothing in it can be wrong
         message.message_id, message.role = key, pb.ROLE_USER
         message.parts.add().text = content[0]

@@ -11,6 +11,7 @@ from a2a_grpc.client.following import GET, SEND, Events, Follower, Start, checke
 from a2a_grpc.client.link import Effort, Link
 from a2a_grpc.client.options import CallOptions, SendOptions, call_options, check_names, send_request
 from a2a_grpc.errors import RemoteError, TaskCanceled, TaskFailed, TaskRejected
+from a2a_grpc.ids import new_id
 from a2a_grpc.state import machine
 from a2a_grpc.wire.operations import OPERATIONS
 
@@ -150,7 +151,8 @@ class Run(Result):
     def _continued(self, options: SendOptions) -> SendOptions:
         ended = self.message is not None or self.status.state in machine.TERMINAL
         task_id = "" if ended else self.task_id
-        return {**call_options(self._options), "task_id": task_id, "context_id": self.context_id, **options}
+        ids: SendOptions = {"task_id": task_id, "context_id": self.context_id, "idempotency_key": new_id()}
+        return {**call_options(self._options), **ids, **options}
 
 
 class Stream(Run):

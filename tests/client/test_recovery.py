@@ -263,3 +263,10 @@ async def test_an_errors_details_arrive(serve, binding, version):
         with pytest.raises(RemoteError) as caught:
             await client.stream("hi").result()
         assert (caught.value.reason, caught.value.retry_after) == ("RESOURCE_EXHAUSTED", 1)
+
+
+async def test_a_key_given_as_a_header_counts_for_that_message_only(serve):
+    async with connect((await serve(script)).grpc_url) as client:
+        first, again = [await client.send("ask", headers={"Idempotency-Key": "order-8"}) for _ in range(2)]
+        assert first.task_id == again.task_id
+        assert (await again.reply("red")).state == "COMPLETED"
