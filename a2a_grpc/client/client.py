@@ -21,7 +21,7 @@ from a2a_grpc.wire.operations import OPERATIONS
 
 
 class ConnectOptions(CallOptions, total=False):
-    binding: str | None  # grpc, jsonrpc or rest
+    binding: str | None  # grpc, jsonrpc, rest or multiplex
     version: str | None  # 1.0 or 0.3
     tenant: str
     extensions: Sequence[str]

@@ -14,12 +14,20 @@ from a2a_grpc.limits import FETCH_SECONDS, MAX_CARD_BYTES, REMEMBERED_CARDS
 from a2a_grpc.wire.cards import read_card, write_card
 from a2a_grpc.wire.dialects import DIALECTS, GRPC, JSONRPC, REST
 from a2a_grpc.wire.failures import read_json_error, read_seconds
+from a2a_grpc.wire.multiplex import MULTIPLEX
 from a2a_grpc.wire.operations import CURRENT, LEGACY, VERSIONS
 
 # A URL, or a card as a message or as its JSON document.
 Target: TypeAlias = str | pb.AgentCard | Mapping[str, Any]
 
-_BINDINGS = {"grpc": GRPC, "jsonrpc": JSONRPC, "json-rpc": JSONRPC, "rest": REST, "http+json": REST}
+_BINDINGS = {
+    "grpc": GRPC,
+    "jsonrpc": JSONRPC,
+    "json-rpc": JSONRPC,
+    "rest": REST,
+    "http+json": REST,
+    "multiplex": MULTIPLEX,
+}
 # Over 0.3 gRPC and REST the SDKs disagree on how a file's bytes are encoded, so there JSON-RPC comes first.
 _BEST_FIRST = sorted(DIALECTS, key=lambda key: (key[1] == LEGACY, key[1] == LEGACY and key[0] != JSONRPC))
 
@@ -138,13 +146,14 @@ def choose_interfaces(
 ) -> list[pb.AgentInterface]:
     """The best usable one of each binding, best first. Their URLs all have a scheme."""
     if binding and binding.lower() not in _BINDINGS:
-        raise ConfigurationError(f"there is no binding {binding!r}; there are grpc, jsonrpc and rest")
+        raise ConfigurationError(f"there is no binding {binding!r}; there are grpc, jsonrpc, rest and multiplex")
     if version and version not in VERSIONS:
         raise ConfigurationError(f"there is no protocol version {version!r}; there are {' and '.join(VERSIONS)}")
     bare = pb.AgentInterface(url=source, protocol_binding=GRPC, protocol_version=version or CURRENT)
     offered = card.supported_interfaces[:] if card else [bare]
     secure = any(url.lower().startswith("https:") for url in (source, *(each.url for each in offered)))
-    wanted = [key for key in _BEST_FIRST if key[0] == _BINDINGS.get((binding or "").lower(), key[0])]
+    pinned = _BINDINGS.get((binding or "").lower())
+    wanted = [key for key in (*_BEST_FIRST, (MULTIPLEX, CURRENT)) if key[0] == pinned] or _BEST_FIRST
     wanted = [key for key in wanted if key[1] == (version or key[1])]
     usable = [each for each in (_normal(given, secure) for given in offered) if each and _dialect(each) in wanted]
     if effort.secret:  # if none is private, the first call says so
@@ -166,14 +175,16 @@ def _dialect(interface: pb.AgentInterface) -> tuple[str, str]:
 
 def _normal(given: pb.AgentInterface, secure: bool) -> pb.AgentInterface | None:
     """A bare HOST:PORT does not say whether it has TLS. It is taken to, if the agent uses https anywhere."""
-    url, binding = given.url.removeprefix("dns:///"), given.protocol_binding.upper()
-    if binding == GRPC and "://" not in url:
+    url, binding = given.url.removeprefix("dns:///"), given.protocol_binding
+    binding = binding if binding == MULTIPLEX else binding.upper()
+    on_grpc = binding in (GRPC, MULTIPLEX)
+    if on_grpc and "://" not in url:
         url = f"{'grpcs' if secure or url.endswith(':443') or ':' not in url else 'grpc'}://{url}"
     try:
         Place.parse(url)
     except ConfigurationError:
         return None
-    if urlsplit(url).path.strip("/") if binding == GRPC else not url.lower().startswith("http"):
+    if urlsplit(url).path.strip("/") if on_grpc else not url.lower().startswith("http"):
         return None
     version = ".".join(given.protocol_version.split(".")[:2]) or CURRENT
     return pb.AgentInterface(url=url, protocol_binding=binding, protocol_version=version, tenant=given.tenant)

@@ -5,6 +5,7 @@ from benchmarks.sections.in_process import IN_PROCESS
 from benchmarks.sections.jwt import JWT
 from benchmarks.sections.large import LARGE
 from benchmarks.sections.memory import GROWTH, IDLE
+from benchmarks.sections.multiplex import MULTIPLEX
 from benchmarks.sections.operations import BINDINGS, OPERATIONS
 from benchmarks.sections.postgres import POSTGRES, REPLICAS
 from benchmarks.sections.stored import EXPIRY, STORED
@@ -16,7 +17,7 @@ SECTIONS = {
     for group in (
         (VERSUS, SINGLE, POSTGRES, REPLICAS, CLIENTS),
         (BINDINGS, JWT, OPERATIONS, IN_PROCESS),
-        (CHUNKS, PACED, MERGING, FAN_OUT),
+        (CHUNKS, PACED, MERGING, MULTIPLEX, FAN_OUT),
         (LARGE, STORED, EXPIRY, IDLE, GROWTH),
     )
     for section in group

@@ -4,10 +4,15 @@ from a2a_grpc import types as pb
 from a2a_grpc.client.network import Network
 from a2a_grpc.client.transports.base import Transport as Transport
 from a2a_grpc.wire.dialects import DIALECTS, GRPC, JSONRPC
+from a2a_grpc.wire.multiplex import MULTIPLEX
 
 
 def open_transport(interface: pb.AgentInterface, network: Network | None = None) -> Transport:
     """Call it in a running loop. Only the library that the binding needs is imported."""
+    if interface.protocol_binding == MULTIPLEX:
+        from a2a_grpc.client.transports.multiplex import MultiplexTransport
+
+        return MultiplexTransport(interface.url, DIALECTS[GRPC, interface.protocol_version], network or Network())
     dialect, network = DIALECTS[interface.protocol_binding, interface.protocol_version], network or Network()
     if dialect.binding == GRPC:
         from a2a_grpc.client.transports.rpc import GrpcTransport
