@@ -1,18 +1,21 @@
 PYTHON ?= python3
+JOBS ?= 3
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: run test interop chaos lint proto bench
+.PHONY: run install test interop chaos lint proto bench
 
 run: $(READY)  ## Serve the example agent
 	cd examples && ../$(BIN)/a2a-grpc serve poet:agent
 
+install: $(READY)
+
 test: $(READY)
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n $(JOBS) --dist worksteal
 
 interop: $(READY)  ## Test against other implementations; docs/interop.md lists the tools it needs
 	$(BIN)/python -m tests.interop.peers
-	$(BIN)/pytest -q tests/interop
+	$(BIN)/pytest -q -n $(JOBS) --dist loadfile tests/interop
 
 chaos: $(READY)  ## Check replicas under faults, then check the checker; see docs/stores.md
 	$(BIN)/python -m tests.chaos $(ARGS)

@@ -7,10 +7,7 @@ from google.protobuf.struct_pb2 import Struct
 from a2a_grpc import types as pb
 from a2a_grpc.errors import InvalidParams
 from a2a_grpc.limits import MAX_ID_LENGTH, MAX_PAGE_SIZE
-from a2a_grpc.values import check_struct, check_value
-
-_LAST_SECOND = 253_402_300_799  # of the year 9999, where protobuf timestamps end
-_FIRST_SECOND = -62_135_596_800
+from a2a_grpc.values import check_struct, check_value, is_time
 
 
 def check_id(value: str, field: str, *, required: bool = True) -> None:
@@ -105,5 +102,5 @@ def check_list(request: pb.ListTasksRequest) -> None:
     if request.HasField("page_size") and not 1 <= request.page_size <= MAX_PAGE_SIZE:
         raise InvalidParams(f"must be from 1 to {MAX_PAGE_SIZE}", field="pageSize")
     after = request.status_timestamp_after
-    if not (_FIRST_SECOND <= after.seconds <= _LAST_SECOND and 0 <= after.nanos < 1_000_000_000):
+    if not is_time(after.seconds, after.nanos):
         raise InvalidParams("is not a valid time", field="statusTimestampAfter")

@@ -117,6 +117,11 @@ def check_struct(struct: Struct, depth: int = 0) -> None:
             raise error.inside(shown_key(key)) from None
 
 
+def is_time(seconds: int, nanos: int) -> bool:
+    """A protobuf Timestamp holds any numbers, but means only the years 1 to 9999."""
+    return -62_135_596_800 <= seconds <= 253_402_300_799 and 0 <= nanos < 1_000_000_000
+
+
 def shown_key(key: str) -> str:
     """A path travels in gRPC trailers, which are small, and ends up in logs."""
     return key if len(key) <= 32 and key.isprintable() else f"[{key[:32]!a}]"

@@ -1,4 +1,3 @@
-import os
 from contextlib import AsyncExitStack
 
 import pytest
@@ -9,8 +8,9 @@ from a2a_grpc import Agent, Server
 from a2a_grpc.client.discovery import forget_cards
 from a2a_grpc.store import create_store
 from tests.support.callers import CALLERS
-from tests.support.postgres import Pooler, Postgres, find_program
+from tests.support.postgres import Pooler, Postgres
 from tests.support.process import ServerProcess
+from tests.support.programs import need
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=100)
 settings.load_profile("seeded")
@@ -35,11 +35,6 @@ async def stack():
 @pytest.fixture
 def sqlite_url(tmp_path):
     return f"sqlite:///{tmp_path}/tasks.db"
-
-
-def need(program, package):
-    if not find_program(program):
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"{package} is not installed")
 
 
 @pytest.fixture(scope="session")

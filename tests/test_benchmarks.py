@@ -1,5 +1,4 @@
 import json
-import shutil
 import subprocess
 import sys
 
@@ -8,8 +7,12 @@ import pytest
 from a2a_grpc import Failed
 from benchmarks.h2load import Workload
 from benchmarks.processes import ROOT, Failure
+from tests.support.programs import need
 
-pytestmark = pytest.mark.skipif(not shutil.which("h2load"), reason="h2load is not installed")
+
+@pytest.fixture(autouse=True)
+def h2load():
+    need("h2load", "h2load")
 
 
 def test_a_quick_run_writes_the_results_the_page_and_the_chart(tmp_path):

@@ -3,6 +3,7 @@
 import ast
 import inspect
 import re
+import subprocess
 import sys
 from types import ModuleType
 
@@ -11,11 +12,23 @@ import pytest
 from a2a_grpc.state.machine import TRANSITIONS, state_name
 from tests.support.process import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+README, MANUAL = ROOT / "README.md", sorted((ROOT / "docs").glob("*.md"))
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name)
+async def test_the_first_screen_runs(spawn, tmp_path):
+    agent, client = BLOCK.findall(README.read_text())
+    (tmp_path / "poet.py").write_text(agent)
+    server = await spawn("poet:agent", cwd=tmp_path)
+    client = client.replace("http://127.0.0.1:8080", server.http_url)
+    for command in (["-c", client], ["-m", "a2a_grpc", "chat", server.http_url]):
+        printed = subprocess.check_output([sys.executable, *command], input="the sea\ncheerful\n", text=True)
+        assert printed.strip() == "A cheerful song of the sea"
+
+
+@pytest.mark.parametrize(
+    "page", [each for each in MANUAL if BLOCK.search(each.read_text())], ids=lambda page: page.name
+)
 async def test_python_blocks_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(sys.modules, "manual", module := ModuleType("manual"))
@@ -27,7 +40,7 @@ async def test_python_blocks_run(page, tmp_path, monkeypatch):
             await result
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [README, *MANUAL], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     links = re.findall(r"\]\((?!\w+:)([^)#]+)[^)]*\)", page.read_text())
     assert [link for link in links if not (page.parent / link).exists()] == []

@@ -19,9 +19,9 @@ from google.protobuf.message import Message
 from google.protobuf.struct_pb2 import Struct
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from a2a_grpc.errors import InvalidParams, ParseError
+from a2a_grpc.errors import InvalidParams, ParseError, RemoteError
 from a2a_grpc.limits import MAX_NESTING
-from a2a_grpc.values import NOT_UNICODE, read_struct, read_value, write_struct, write_value
+from a2a_grpc.values import NOT_UNICODE, is_time, read_struct, read_value, write_struct, write_value
 
 M = TypeVar("M", bound=Message)
 Json: TypeAlias = dict[str, Any]
@@ -127,9 +127,11 @@ def _second(seconds: int) -> str:
 
 
 def _encode_time(time: Timestamp) -> str:
-    nanos = time.nanos
+    seconds, nanos = time.seconds, time.nanos
+    if not is_time(seconds, nanos):  # a request's times are checked as it arrives, so a peer sent this
+        raise RemoteError("the agent's reply has a timestamp that is not a valid time", "INVALID_AGENT_RESPONSE")
     fraction = f".{nanos:09d}"[: 10 if nanos % 1000 else 7 if nanos % 1_000_000 else 4 if nanos else 0]
-    return f"{_second(time.seconds)}{fraction}Z"
+    return f"{_second(seconds)}{fraction}Z"
 
 
 _KNOWN_ENCODERS: dict[str, Converter] = {

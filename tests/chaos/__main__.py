@@ -20,7 +20,8 @@ from aiohttp import web
 from tests.chaos.clients import Client
 from tests.chaos.cluster import Cluster
 from tests.chaos.history import CANCEL_LOST, FINDINGS, TERMINAL, TWO_ENDS, check
-from tests.support.postgres import Pooler, Postgres, find_program
+from tests.support.postgres import Pooler, Postgres
+from tests.support.programs import find_program
 from tests.support.tasks import eventually, state
 from tests.test_push import listen
 

@@ -1,8 +1,6 @@
 """Runs examples/deploy/nginx.conf, with only its ports and its idle timeout changed."""
 
 import asyncio
-import os
-import shutil
 import socket
 import subprocess
 from contextlib import ExitStack, suppress
@@ -13,9 +11,9 @@ import pytest
 from a2a_grpc import Limits, connect
 from tests.support.callers import GrpcCaller, JsonRpcCaller
 from tests.support.process import ROOT
+from tests.support.programs import need
 from tests.support.tasks import chunks, eventually, output, reaches, state
 
-NGINX = shutil.which("nginx") or shutil.which("nginx", path="/usr/sbin")
 IDLE_SECONDS = 2
 
 MAIN = """
@@ -32,8 +30,7 @@ http {
 @pytest.fixture
 def proxied(serve, stack, tmp_path):
     """Serves a handler behind nginx, and gives the addresses to call."""
-    if not NGINX:
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("nginx is not installed")
+    program = need("nginx", "nginx")
 
     async def proxied(handler, **limits):
         with ExitStack() as held:
@@ -55,7 +52,7 @@ def proxied(serve, stack, tmp_path):
             site = site.replace(old, new)
         (tmp_path / "site.conf").write_text(site)
         (tmp_path / "nginx.conf").write_text(MAIN)
-        nginx = subprocess.Popen([NGINX, "-p", tmp_path, "-c", "nginx.conf"])
+        nginx = subprocess.Popen([program, "-p", tmp_path, "-c", "nginx.conf"])
         stack.callback(nginx.wait)
         stack.callback(nginx.kill)
 

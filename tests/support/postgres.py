@@ -13,12 +13,7 @@ from pathlib import Path
 
 import psutil
 
-
-def find_program(name):
-    """Debian keeps these off the path."""
-    versions = sorted(Path("/usr/lib/postgresql").glob("*/bin"), key=lambda folder: float(folder.parent.name))
-    folders = [os.environ.get("PATH", ""), *map(str, reversed(versions)), "/usr/sbin"]
-    return shutil.which(name, path=os.pathsep.join(folders))
+from tests.support.programs import find_program
 
 
 class _Daemon:

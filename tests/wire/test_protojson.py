@@ -6,7 +6,7 @@ import pytest
 from google.protobuf import json_format
 
 from a2a_grpc import types as pb
-from a2a_grpc.errors import InvalidParams
+from a2a_grpc.errors import InvalidParams, RemoteError
 from a2a_grpc.wire.protojson import dumps, from_json, loads, to_json
 from tests.wire.samples import WORDS, every_kind, fill, seeded, tampered
 
@@ -39,3 +39,16 @@ def test_junk_is_refused_or_can_be_written_back(kind):
     for rng in seeded(40):
         with suppress(InvalidParams):
             dumps(from_json(tampered(rng, to_json(fill(rng, kind()))), kind))
+
+
+def test_any_timestamp_is_refused_or_reads_back():
+    refused = 0
+    for rng in seeded(300):
+        seconds, nanos = (rng.choice([-1, 1]) * rng.getrandbits(rng.randint(1, bits)) for bits in (63, 31))
+        status = pb.TaskStatus(timestamp={"seconds": seconds, "nanos": nanos})
+        try:
+            assert from_json(to_json(status), pb.TaskStatus) == status
+        except RemoteError as error:
+            assert error.reason == "INVALID_AGENT_RESPONSE"
+            refused += 1
+    assert 0 < refused < 300
