@@ -1,8 +1,11 @@
 """The ways to write a handler, and to get one wrong."""
 
 import asyncio
+import contextvars
 import datetime
+import sqlite3
 import threading
+from contextlib import closing
 
 import pytest
 
@@ -115,6 +118,45 @@ async def test_any_exception_only_fails_its_task(run, error):
 
     task = await (await run(handler)).send("go")
     assert state(task) == "FAILED" and "secret" not in str(task)
+
+
+async def test_a_plain_function_that_raises_stop_iteration_fails_its_task(run):
+    caller = await run(lambda ctx: next(iter(())))
+    assert state(await asyncio.wait_for(caller.send("go"), 10)) == "FAILED"
+
+
+async def test_a_plain_generator_keeps_its_thread_and_its_context(run):
+    name = contextvars.ContextVar("name")
+
+    def handler(ctx):
+        name.set(ctx.text)
+        with closing(sqlite3.connect(":memory:")) as database:  # it refuses any other thread
+            for _ in range(5):
+                yield database.execute("SELECT ?", (name.get(),)).fetchone()[0]
+
+    caller = await run(handler)
+    assert list(map(output, await asyncio.gather(*map(caller.send, "abcd")))) == [letter * 5 for letter in "abcd"]
+
+
+async def test_a_canceled_plain_generator_is_closed_in_its_own_thread(run):
+    threads, canceled = [], threading.Event()
+
+    def handler(ctx):
+        threads.append(threading.current_thread())
+        try:
+            canceled.wait(30)
+            yield "late"
+            threads.append("it went on")
+        finally:
+            threads.append(threading.current_thread())
+
+    caller = await run(handler)
+    task = await caller.start("go")
+    await eventually(lambda: threads)
+    await caller.cancel(task["id"])
+    canceled.set()
+    await eventually(lambda: len(threads) > 1)
+    assert threads == [threads[0]] * 2
 
 
 async def test_a_reply_hook_that_raises_reveals_nothing(run):

@@ -5,6 +5,8 @@ import contextvars
 import inspect
 from collections.abc import AsyncGenerator, Callable, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from queue import SimpleQueue
 from typing import Any
 
 from a2a_grpc.limits import HANDLER_THREADS
@@ -16,7 +18,13 @@ _END = object()
 
 
 def _in_thread(function: Callable[..., Any], *arguments: Any) -> asyncio.Future[Any]:
-    work = _threads.submit(contextvars.copy_context().run, function, *arguments)
+    def call() -> Any:
+        try:
+            return function(*arguments)
+        except StopIteration as error:  # a future cannot carry it, and would never be done
+            raise RuntimeError("the function raised StopIteration") from error
+
+    work = _threads.submit(contextvars.copy_context().run, call)
     _unfinished.add(work)
     work.add_done_callback(_unfinished.discard)
     return asyncio.wrap_future(work)
@@ -42,8 +50,26 @@ def as_async(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
 
 async def _iterate(generator: Generator[Any, Any, Any]) -> AsyncGenerator[Any, None]:
-    while (item := await _in_thread(next, generator, _END)) is not _END:
-        yield item
+    """Runs it all in one thread, because what it holds, such as a connection, may belong to that thread."""
+    loop, items, go_on = asyncio.get_running_loop(), asyncio.Queue[Any](), SimpleQueue[bool]()
+
+    def pump() -> None:
+        with closing(generator):
+            for item in generator:
+                loop.call_soon_threadsafe(items.put_nowait, item)
+                if not go_on.get():
+                    return
+
+    work = _in_thread(pump)
+    work.add_done_callback(lambda _: items.put_nowait(_END))
+    try:
+        while (item := await items.get()) is not _END:
+            yield item
+            go_on.put(True)
+        await work
+    finally:
+        go_on.put(False)
+        work.cancel()
 
 
 def together(*hooks: Callable[[Any], Any]) -> Callable[[Any], Any]:
