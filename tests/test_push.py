@@ -5,12 +5,14 @@ import socket
 from collections import defaultdict
 
 import pytest
+from a2a.compat.v0_3 import types as compat
 from aiohttp import web
 
 from a2a_grpc import InputRequired, Push, PushReceiver
 from a2a_grpc.errors import ConfigurationError, InvalidParams
+from a2a_grpc.limits import NOTIFICATION_CHARACTERS
 from a2a_grpc.push.targets import Targets
-from tests.support.callers import GrpcCaller, JsonRpcCaller
+from tests.support.callers import CALLERS, GrpcCaller, JsonRpcCaller
 from tests.support.tasks import chunks, eventually, refused, state
 
 LOCAL = Push(allow=["127.0.0.1"], first_retry=0.01)
@@ -133,6 +135,43 @@ async def test_a_failed_delivery_is_repeated_exactly(start, receiver, store_url)
     assert seen[::2] == seen[1::2] and "".join(chunks(receiver.events("a")[::2])) == counted(50)
 
 
+async def test_a_burst_is_cut_into_bodies_of_bounded_size_and_each_is_repeated_exactly(serve, stack, receiver):
+    async def fail_every_other(request):
+        return web.Response(status=500) if len(receiver.requests["a"]) % 2 else None
+
+    async def burst(ctx):
+        for chunk in written:
+            yield chunk
+
+    written, receiver.behaviour["a"] = [f"{number:05000}" for number in range(20)], fail_every_other
+    caller = stack.push_async_exit(JsonRpcCaller(await serve(burst, push=LOCAL)))
+    await caller.send("go", configuration=inline(f"{receiver.url}/a"))
+    await eventually(lambda: [state(each) for each in receiver.events("a")].count("COMPLETED") == 2)
+    events = receiver.events("a")[::2]
+    assert events == receiver.events("a")[1::2] and "".join(chunks(events)) == "".join(written)
+    assert max(map(len, chunks(events))) <= NOTIFICATION_CHARACTERS
+    updates = [each["artifactUpdate"] for each in events if "artifactUpdate" in each]
+    assert [index for index, each in enumerate(updates) if not each.get("append")] == [0]
+    assert [index for index, each in enumerate(updates) if each.get("lastChunk")] == [len(updates) - 1]
+
+
+@pytest.mark.parametrize("kind", [kind for kind in CALLERS if kind.version == "0.3"], ids=lambda kind: kind.name)
+async def test_a_legacy_webhook_gets_the_whole_task_at_each_change_of_state(start, receiver, kind):
+    caller = await start(kind=kind)
+    task = await caller.send(
+        "ask", configuration={"returnImmediately": False, **inline(f"{receiver.url}/a", token="t")}
+    )
+    await caller.send("3", taskId=task["id"])
+    await receiver.sees("a", "completed")
+    bodies = [compat.Task.model_validate(each) for each in receiver.events("a")]
+    assert [each.status.state.value for each in bodies] == ["working", "input-required", "working", "completed"]
+    assert {each["kind"] for each in receiver.events("a")} == {"task"} and bodies[-1].id == task["id"]
+    assert bodies[1].status.message.parts[0].root.text == "?"
+    assert bodies[-1].artifacts[0].parts[0].root.text == counted(3)
+    headers = {(each["Content-Type"], each["X-A2A-Notification-Token"]) for each, _ in receiver.requests["a"]}
+    assert headers == {("application/json", "t")}
+
+
 async def test_a_hanging_receiver_holds_up_nothing_else(start, receiver):
     receiver.behaviour["hang"] = lambda request: asyncio.Event().wait()
     caller = await start(push=Push(allow=["127.0.0.1"], timeout=600))
@@ -244,6 +283,15 @@ async def test_the_receiver_checks_the_token_and_drops_repeats(start, stack):
     await caller.send("1", configuration=inline(f"{url}/a", token="wrong"))
     await eventually(lambda: 401 in statuses)
     assert len(events) == delivered
+
+
+async def test_the_receiver_takes_headers_in_any_case():
+    events = asyncio.Queue()
+    receiver = PushReceiver(events.put, token="t")
+    for spell in (str, str.lower, str.upper):
+        headers = {spell("X-A2A-Notification-Token"): "t", spell("X-A2A-Notification-Sequence"): "1"}
+        assert await receiver.receive(headers, b'{"statusUpdate": {"taskId": "a"}}') == 204
+    assert events.qsize() == 1
 
 
 # The address rules are pure functions; nothing below connects.

@@ -1,6 +1,7 @@
 """No event is lost or repeated, whatever a reader does."""
 
 import asyncio
+import re
 import tracemalloc
 
 import pytest
@@ -10,7 +11,7 @@ from a2a_grpc import types as pb
 from a2a_grpc.call import Call
 from a2a_grpc.limits import MIB
 from a2a_grpc.wire.formats import PROTOBUF
-from tests.support.callers import JsonRpcCaller
+from tests.support.callers import JsonRpcCaller, RestCaller
 from tests.support.tasks import chunks, collect, eventually, output, reaches, refused, state, streamed_output
 
 
@@ -106,6 +107,19 @@ async def test_a_paused_reader_holds_bounded_memory(serve, sqlite_url):
             tracemalloc.stop()
     assert received >= 20_003
     assert peak < 4 * MIB
+
+
+async def test_a_silent_sse_stream_gets_comments_with_no_blank_line_after_them(serve, stack):
+    async def handler(ctx):
+        await asyncio.Event().wait()
+
+    caller = stack.push_async_exit(RestCaller(await serve(handler, limits=Limits(keep_alive=0.02))))
+    task_id = (await caller.start("go"))["id"]
+    async with caller.session.get(f"{caller.url}/tasks/{task_id}:subscribe") as response:
+        body = await asyncio.wait_for(response.content.readuntil(b": ping\n"), 30)
+        await caller.cancel(task_id)
+        body += await response.content.read()
+    assert re.fullmatch(rb"data: .*\n\n(: ping\n)+data: .*CANCELED.*\n\n", body)
 
 
 async def test_an_agent_that_never_awaits_does_not_starve_the_server(serve, connect):

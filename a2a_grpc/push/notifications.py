@@ -3,7 +3,7 @@
 The result depends only on the records, so a range that is delivered again is cut and numbered the same way.
 """
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from typing import NamedTuple
 from urllib.parse import quote
 
@@ -14,7 +14,7 @@ from a2a_grpc.engine.reading import current, fill
 from a2a_grpc.limits import NOTIFICATION_CHARACTERS, READER_BYTES
 from a2a_grpc.push.headers import CONFIG_HEADER, SEQUENCE_HEADER, TOKEN_HEADER
 from a2a_grpc.state.machine import WORKING
-from a2a_grpc.state.records import Output, Record, Status, Text, count, decode, text_event
+from a2a_grpc.state.records import Output, Record, Status, Text, decode, text_event
 from a2a_grpc.store.base import Store, Webhook
 from a2a_grpc.wire.dialects import LEGACY_TASK
 from a2a_grpc.wire.formats import JSON
@@ -67,31 +67,40 @@ async def _whole_tasks(store: Store, webhook: Webhook) -> AsyncIterator[Notifica
 
 
 async def _records(store: Store, webhook: Webhook) -> AsyncIterator[tuple[int, Record]]:
+    """One for each sequence number, so text comes a chunk at a time."""
     after = webhook.sent
     while after < webhook.upto and (entries := await store.read_log(webhook.task_id, after, READER_BYTES)):
         for entry in entries:
-            records = decode(entry.data)
-            seq = entry.seq - count(records)
-            for record in records:
-                seq += count([record])
+            records = list(_singly(decode(entry.data)))
+            for seq, record in enumerate(records, entry.seq - len(records) + 1):
                 if webhook.sent < seq <= webhook.upto:
                     yield seq, record
         after = entries[-1].seq
+
+
+def _singly(records: list[Record]) -> Iterator[Record]:
+    for record in records:
+        if isinstance(record, Text):
+            last = len(record.chunks) - 1
+            for index, chunk in enumerate(record.chunks):
+                yield Text(record.artifact_id, [chunk], record.opens and index == 0, record.closes and index == last)
+        else:
+            yield record
 
 
 async def _merged(records: AsyncIterator[tuple[int, Record]]) -> AsyncIterator[tuple[int, Record]]:
     held: Text | None = None
     held_seq = size = 0
     async for seq, record in records:
-        if held and _continues(held, record) and size < NOTIFICATION_CHARACTERS:
-            assert isinstance(record, Text)
+        added = len(record.chunks[0]) if isinstance(record, Text) else 0
+        if held and isinstance(record, Text) and _continues(held, record) and size + added <= NOTIFICATION_CHARACTERS:
             held.chunks += record.chunks
-            held.closes, held_seq, size = record.closes, seq, size + sum(map(len, record.chunks))
+            held.closes, held_seq, size = record.closes, seq, size + added
             continue
         if held:
             yield held_seq, held
         if isinstance(record, Text):
-            held, held_seq, size = record, seq, sum(map(len, record.chunks))
+            held, held_seq, size = record, seq, added
         else:
             held = None
             yield seq, record
@@ -99,5 +108,5 @@ async def _merged(records: AsyncIterator[tuple[int, Record]]) -> AsyncIterator[t
         yield held_seq, held
 
 
-def _continues(text: Text, record: Record) -> bool:
-    return isinstance(record, Text) and record.artifact_id == text.artifact_id and not (text.closes or record.opens)
+def _continues(text: Text, record: Text) -> bool:
+    return record.artifact_id == text.artifact_id and not (text.closes or record.opens)

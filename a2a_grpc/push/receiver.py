@@ -36,13 +36,13 @@ class PushReceiver:
             return 401
         try:
             event = from_json(loads(body), pb.StreamResponse)
-            seq = int(headers.get(SEQUENCE_HEADER.lower(), 0))  # other senders have none, and nothing is dropped
+            seq = int(_header(headers, SEQUENCE_HEADER) or 0)  # other senders have none, and nothing is dropped
         except (A2AError, ValueError):
             return 400
         if event.WhichOneof("payload") is None:
             return 400
         task_id = event.task.id or event.status_update.task_id or event.artifact_update.task_id
-        webhook = task_id, headers.get(CONFIG_HEADER.lower(), "")
+        webhook = task_id, _header(headers, CONFIG_HEADER)
         if not seq:
             await self._handler(event)
         elif webhook in self._busy:
@@ -52,7 +52,7 @@ class PushReceiver:
         return 204
 
     def _is_genuine(self, headers: Mapping[str, str]) -> bool:
-        return compare_digest(headers.get(TOKEN_HEADER.lower(), "").encode(errors="replace"), self._token)
+        return compare_digest(_header(headers, TOKEN_HEADER).encode(errors="replace"), self._token)
 
     async def _handle_once(self, webhook: tuple[str, str], seq: int, event: pb.StreamResponse) -> None:
         self._busy.add(webhook)
@@ -64,3 +64,8 @@ class PushReceiver:
         self._latest.move_to_end(webhook)
         if len(self._latest) > _REMEMBERED:
             self._latest.popitem(last=False)
+
+
+def _header(headers: Mapping[str, str], name: str) -> str:
+    """Some frameworks give a plain dict, spelled as the request was."""
+    return next((value for key, value in headers.items() if key.lower() == name.lower()), "")
