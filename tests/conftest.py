@@ -15,6 +15,18 @@ from tests.support.programs import need
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=100)
 settings.load_profile("seeded")
 
+# A binding never sees the store, so a test of both runs once for each binding, and meets each store twice.
+PAIRS = dict(zip(CALLERS, ["sqlite", "postgres", "memory", "postgres", "memory", "sqlite"], strict=True))
+
+
+def pytest_collection_modifyitems(items):
+    def wanted(item):
+        params = item.callspec.params if hasattr(item, "callspec") else {}
+        store = PAIRS.get(params.get("connect"))
+        return store is None or params.get("store_url", store) == store
+
+    items[:] = filter(wanted, items)
+
 
 def pytest_asyncio_loop_factories(config, item):
     return {"uvloop": uvloop.new_event_loop}

@@ -70,12 +70,12 @@ async def test_the_longest_names_fit_in_an_index(postgres_url, open_store):
 
 @pytest.fixture
 def sent(monkeypatch):
-    """Every statement, with its connection and parameters."""
+    """Every statement, with the task that sent it and its parameters."""
     statements = []
 
     def record(original):
         def recorded(connection, text, *parameters, **options):
-            statements.append((connection, text, parameters))
+            statements.append((asyncio.current_task(), text, parameters))
             return original(connection, text, *parameters, **options)
 
         return recorded
@@ -92,7 +92,10 @@ async def test_round_trips_do_not_grow_with_the_batch(postgres_url, open_store, 
     for writes, trips in ((firsts, 1), ([*map(then, firsts), cancel(firsts[0]), new("x")], 4)):
         sent.clear()
         assert all(await store.commit(writes))
-        assert sum(connection is sent[-1][0] for connection, _, _ in sent) == trips
+        # Hints go out in the background, and may make the commit open another connection.
+        assert (
+            sum(task is asyncio.current_task() and not text.startswith("SET plan") for task, text, _ in sent) == trips
+        )
 
 
 FILL = """
