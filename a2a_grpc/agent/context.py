@@ -95,6 +95,10 @@ class Cancellation:
         return self.call.headers
 
 
+class RunEnded(RuntimeError):
+    """A Context was used by code that outlived its run."""
+
+
 class RunControl(Protocol):
     """What a Context needs from the engine."""
 

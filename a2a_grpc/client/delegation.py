@@ -1,7 +1,8 @@
 """Lets a handler hand work to another agent.
 
 A handler starts from the top after each answer, so every call is noted in `ctx.state`. In the run that follows a
-delegate's question, calls that had finished give their result again, and the one that asked is sent the answer.
+delegate's question, calls that had finished give their result again, the one that asked is sent the answer, and any
+that ran beside it are followed from where they are.
 """
 
 import asyncio
@@ -14,7 +15,7 @@ from typing import Any, TypeAlias, Unpack
 from a2a_grpc import types as pb
 from a2a_grpc.agent.agent import Agent
 from a2a_grpc.agent.content import Progress, to_part
-from a2a_grpc.agent.context import Cancellation, Context
+from a2a_grpc.agent.context import Cancellation, Context, RunEnded
 from a2a_grpc.agent.outcomes import AuthRequired, InputRequired
 from a2a_grpc.client.client import Client, ConnectOptions, connect
 from a2a_grpc.client.discovery import Target
@@ -31,7 +32,8 @@ log = logging.getLogger("a2a_grpc")
 
 STATE_KEY = "a2a_grpc.delegations"
 # One call: the delegate's `name`, a digest of the `content`, the `turn` that last made it, and its `stage`, which is
-# running, waiting, done or abandoned. Then the `task` or direct `message`, and digests of the `relayed` artifacts.
+# running, waiting, done or abandoned. Then the `task` or direct `message`, and digests of its `question` and of the
+# `relayed` artifacts.
 Step: TypeAlias = dict[str, Any]
 
 
@@ -87,7 +89,10 @@ class Delegate:
             except TaskFailed:
                 step["stage"] = "done"  # the handler may catch it, and must then meet it again
                 raise
-            except BaseException:
+            except BaseException as error:
+                # The run parked for another call's question and takes no more output. The next one goes on with this.
+                if isinstance(error, RunEnded) and _waiting(ctx.state[STATE_KEY]):
+                    raise
                 step["stage"] = "abandoned"
                 if ctx.stop_reason in ("", "canceled") or self._owner.retries <= ctx.attempt:  # or a retry joins it
                     await handover.call_off()
@@ -98,13 +103,16 @@ class Delegate:
         step["stage"] = "waiting"
         step["relayed"] = {artifact.artifact_id: _digest(spell(artifact.parts)) for artifact in run.artifacts}
         question = run.status.message
+        step["question"] = _digest(spell(question.parts))
         raise (InputRequired if run.needs_input else AuthRequired)(
             *question.parts, metadata=read_struct(question.metadata)
         )
 
     async def _cancel_parked(self, cancellation: Cancellation) -> None:
         for step in cancellation.state.get(STATE_KEY, ()):
-            if step["name"] == self._name and step["stage"] == "waiting":
+            if step["name"] == self._name and step["stage"] in ("waiting", "running") and step.get("task"):
+                if cancellation.was_running and step["stage"] == "running":
+                    continue  # its own run sees to it
                 async with self._connect(cancellation.headers) as client:
                     await _cancel(client, step["task"], {})
 
@@ -120,24 +128,24 @@ class _Handover:
 
     async def carry_out(self, content: tuple[object, ...]) -> Run:
         step, options = self._step, self._options
-        if step["stage"] == "running":
+        if not step.get("task"):
             run: Run = await self._read(self._client.stream(*content, **options))
         else:
-            run = await self._answer()
+            run = await self._go_on()
         if said := run.closing_message:
             await self._emit(pb.Artifact(parts=said.parts))
         if run.message:
             step["message"] = to_json(run.message)
         return run
 
-    async def _answer(self) -> Run:
+    async def _go_on(self) -> Run:
         """A delegate that waits for a credential may have gone on by itself, and then needs no answer."""
         step, message, options = self._step, self._ctx.message, call_options(self._options)
         run = await self._client.get(step["task"], **options)
         for artifact in run.artifacts:
-            if step["relayed"].get(artifact.artifact_id) != _digest(spell(artifact.parts)):
+            if step.get("relayed", {}).get(artifact.artifact_id) != _digest(spell(artifact.parts)):
                 await self._relay(pb.TaskArtifactUpdateEvent(artifact=artifact))
-        if run.status.state in WAITING:
+        if step["stage"] == "waiting" and run.status.state in WAITING:
             key = _digest(self._options["idempotency_key"] + step["turn"])
             try:
                 return await self._read(run.stream_reply(*message.parts, idempotency_key=key))
@@ -208,19 +216,30 @@ def _step(ctx: Context, name: str, content: tuple[object, ...]) -> Step:
     """This call's note, which is the last turn's if the call is being made again."""
     turn = f"{sum(message.role == pb.ROLE_USER for message in ctx.history)} {ctx.message.message_id}"
     steps: list[Step] = ctx.state.setdefault(STATE_KEY, [])
-    answering = any(step["stage"] == "waiting" for step in steps)
-    steps[:] = [step for step in steps if step["turn"] == turn or (answering and step["stage"] in ("waiting", "done"))]
+    waiting = _waiting(steps)
+    steps[:] = [step for step in steps if step["turn"] == turn or (waiting and step["stage"] != "abandoned")]
+    if len(waiting) > 1 and all(step["turn"] != turn for step in steps):
+        # Of several questions the caller saw one. The others must not get its answer, and will be asked next.
+        shown = next((_digest(spell(each.parts)) for each in reversed(ctx.history) if each.role == pb.ROLE_AGENT), "")
+        answered = next((step for step in waiting if step["question"] == shown), waiting[0])
+        for each in waiting:
+            each["stage"] = "waiting" if each is answered else "running"
     parts = [part for item in content for part in (item.parts if isinstance(item, pb.Message) else [to_part(item)])]
     digest = _digest(spell(parts))
     # Content made from `ctx.text` differs in the second turn, so failing an exact match, calls pair off in order.
     earlier = [step for step in steps if step["name"] == name and step["turn"] != turn]
-    if step := next((each for each in earlier if each["content"] == digest), earlier[0] if earlier else None):
+    begun = next((each for each in earlier if each["stage"] != "running" or each.get("task")), None)
+    if step := next((each for each in earlier if each["content"] == digest), begun):
         step["turn"] = turn
     else:
         same = sum(each["name"] == name and each["content"] == digest for each in steps)
         step_id = _digest(f"{ctx.task_id} {turn} {name} {digest} {same}")  # a retried run comes to the same one
         steps.append(step := {"id": step_id, "name": name, "content": digest, "turn": turn, "stage": "running"})
     return step
+
+
+def _waiting(steps: list[Step]) -> list[Step]:
+    return [step for step in steps if step["stage"] == "waiting"]
 
 
 def _digest(text: str) -> str:

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 from a2a_grpc import types as pb
 from a2a_grpc.agent.agent import Agent
-from a2a_grpc.agent.context import Context
+from a2a_grpc.agent.context import Context, RunEnded
 from a2a_grpc.agent.outcomes import Outcome
 from a2a_grpc.agent.skills import skill_of
 from a2a_grpc.call import Call
@@ -193,7 +193,7 @@ class Run:
     def _refuse(self) -> None:
         if self.stop_reason:
             raise asyncio.CancelledError(self.stop_reason)
-        raise RuntimeError("this run has ended, so its Context can no longer be used")
+        raise RunEnded("this run has ended, so its Context can no longer be used")
 
     def _end_with(self, error: BaseException) -> None:
         while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:

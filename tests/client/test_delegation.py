@@ -221,3 +221,55 @@ async def test_credentials_are_forwarded_only_when_asked(serve):
     async with testing.connect(front(url), credentials=token) as client:
         with pytest.raises(TaskFailed):
             await client.send("hi")
+
+
+@pytest.mark.parametrize("way", ["ask", "relay"])
+async def test_a_delegation_that_runs_beside_a_question_is_not_made_again(serve, way):
+    started, answered = [], asyncio.Event()
+
+    async def slow(ctx):
+        started.append(ctx.text)
+        yield "one "
+        await answered.wait()
+        yield "two"
+
+    async def curious(ctx):
+        if ctx.answer is None:
+            await eventually(lambda: started)
+            raise InputRequired("Which?")
+        answered.set()
+
+    agent = Agent("Front", "")
+    worker, asker = [Delegate(agent, (await serve(each)).http_url) for each in (slow, curious)]
+
+    @agent.handler
+    async def handler(ctx):
+        work, _ = await asyncio.gather(getattr(worker, way)(ctx, "work"), asker.ask(ctx, "go"))
+        return work.text if way == "ask" else None
+
+    async with testing.connect(agent) as client:
+        done = await (await client.send("go")).reply("red")
+    assert (done.text, started) == ("one two", ["work"])
+
+
+async def test_an_answer_goes_only_to_the_delegate_whose_question_was_shown(serve):
+    async def curious(ctx):
+        if ctx.answer is None:
+            raise InputRequired(f"{ctx.text}?")
+        return ctx.text
+
+    agent = Agent("Front", "")
+    delegate = Delegate(agent, (await serve(curious)).http_url)
+
+    @agent.handler
+    async def handler(ctx):
+        runs = await asyncio.gather(delegate.ask(ctx, "Lunch"), delegate.ask(ctx, "Pay"), return_exceptions=True)
+        for run in runs:
+            if isinstance(run, BaseException):
+                raise run
+        return " ".join(run.text for run in runs)
+
+    async with testing.connect(agent) as client:
+        second = await (await client.send("go")).reply("yes")
+        assert second.question == "Pay?"
+        assert (await second.reply("no")).text == "yes no"
