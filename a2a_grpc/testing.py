@@ -7,7 +7,6 @@ from typing import Unpack
 from a2a_grpc.agent.agent import Agent
 from a2a_grpc.client.blocking import BlockingClient, wait_for
 from a2a_grpc.client.client import Client, ConnectOptions
-from a2a_grpc.client.discovery import forget_cards
 from a2a_grpc.server.server import Server
 
 
@@ -20,7 +19,6 @@ async def serve(agents: Agent | Sequence[Agent], *, store: str = "memory") -> As
         yield server
     finally:
         await server.stop(0)
-        forget_cards()  # the next server may get the same port
 
 
 @asynccontextmanager

@@ -6,6 +6,7 @@ from hashlib import sha256
 
 from aiohttp import web
 
+from a2a_grpc.cards.site import host_of, is_local
 from a2a_grpc.limits import CARD_MAX_AGE
 from a2a_grpc_bridge.mount import Handler, Mount
 
@@ -20,7 +21,7 @@ class CardPage:
         agent = service.agents[request.match_info.get("agent") or next(iter(service.agents))]
         body = self._mount.cards.document(agent, self._mount.entrance(request), grpc=self._grpc)
         tag = sha256(body).hexdigest()[:32]
-        headers = {"Cache-Control": f"max-age={CARD_MAX_AGE}", "ETag": f'"{tag}"', "Last-Modified": self._modified}
+        headers = {**_lifetime(request), "ETag": f'"{tag}"', "Last-Modified": self._modified}
         headers |= self._mount.access.card_varies
         if request.if_none_match is not None:
             unchanged = any(each.value in (tag, "*") for each in request.if_none_match)
@@ -33,7 +34,11 @@ class CardPage:
 
 def key_set_page(body: bytes) -> Handler:
     async def handle(request: web.Request) -> web.Response:
-        headers = {"Cache-Control": f"max-age={CARD_MAX_AGE}"}
-        return web.Response(body=body, content_type="application/json", headers=headers)
+        return web.Response(body=body, content_type="application/json", headers=_lifetime(request))
 
     return handle
+
+
+def _lifetime(request: web.Request) -> dict[str, str]:
+    """A local port passes from one server to the next within seconds, and asking again costs little there."""
+    return {"Cache-Control": f"max-age={0 if is_local(host_of(request.host)) else CARD_MAX_AGE}"}

@@ -173,6 +173,18 @@ async def test_cards_are_cached_as_their_headers_say(serve, website, control, ex
     assert asked == expected
 
 
+async def test_the_next_server_on_a_local_port_is_not_taken_for_the_last(serve):
+    address = "127.0.0.1:0"
+    for name in ("First", "Second"):
+        agent = Agent(name, "")
+        agent.handler(lambda ctx: "hello")
+        server = await serve(agent, http=address)
+        async with connect(server.http_url) as client:
+            assert client.card.name == name
+        address = server.http_url.removeprefix("http://")
+        await server.stop(0)
+
+
 async def test_a_guarded_card_is_fetched_with_credentials_and_never_shared(serve, website):
     document = write_card((await serve(script)).card())
 
