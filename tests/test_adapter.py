@@ -11,9 +11,11 @@ from a2a.server.tasks import TaskUpdater
 from a2a.utils.errors import InvalidParamsError, UnsupportedOperationError
 from google.protobuf.json_format import MessageToDict
 
-from a2a_grpc import ApiKey, Limits
+from a2a_grpc import ApiKey, Limits, RemoteError
 from a2a_grpc.adapters.sdk import from_executor
+from a2a_grpc.client.client import Client
 from a2a_grpc.errors import ConfigurationError
+from tests.client.relay import Relay
 from tests.support.callers import GrpcCaller
 from tests.support.tasks import chunks, collect, eventually, output, reaches, refused, state, status_text, text
 
@@ -229,17 +231,41 @@ async def test_a_repeated_request_does_the_work_once(adapt, store_url):
     worked = []
 
     async def script(context, queue):
-        updater = await begin(context, queue)
         worked.append(context.task_id)
+        await asyncio.sleep(0.05)  # time for the copies to arrive
+        updater = await begin(context, queue)
         await updater.complete()
 
     executor, caller = await adapt(script, server={"store": store_url})
     fields = {"messageId": "m", "headers": {"Idempotency-Key": "once"}}
     tasks = await asyncio.gather(*(caller.send("go", **fields) for _ in range(8)))
     assert [task["id"] for task in tasks] == worked * 8
-    started = len(executor.contexts)
     assert (await caller.send("go", **fields))["id"] == worked[0]
-    assert len(executor.contexts) == started
+    assert len(executor.contexts) == 1
+
+
+async def test_simultaneous_copies_share_a_direct_reply(serve, stack):
+    go = asyncio.Event()
+
+    async def script(context, queue):
+        await go.wait()
+        await greet(context, queue)
+
+    server = await serve(from_executor(executor := Executor(script), name="Old", description=""))
+    caller, fields = stack.push_async_exit(GrpcCaller(server)), {"messageId": "m", "headers": {"Idempotency-Key": "k"}}
+    replies = asyncio.gather(*(caller.send("you", **fields) for _ in range(4)))
+    await eventually(lambda: len(server._engine.active) == 4)
+    go.set()
+    assert ([text(reply) for reply in await replies], len(executor.contexts)) == (["hello you"] * 4, 1)
+
+
+async def test_our_client_does_not_send_an_executor_a_message_twice(serve, sqlite_url):
+    server = await serve(from_executor(executor := Executor(greet), name="Old", description=""), sqlite_url)
+    async with Client(server.card(), {}) as direct, Relay(direct) as relay, Client(relay.card, {}) as client:
+        relay.cut_on = b"hello you"
+        with pytest.raises(RemoteError, match="UNAVAILABLE"):
+            await client.send("you")
+    assert len(executor.contexts) == 1
 
 
 async def test_of_simultaneous_answers_one_reaches_the_executor(adapt, store_url):
@@ -351,7 +377,7 @@ async def test_the_card_describes_the_agent_and_the_server_says_where_it_is(serv
     )
     server = await serve(from_executor(Executor(greet), card, version="3"))
     given, served = MessageToDict(card) | {"version": "3"}, MessageToDict(server.card())
-    assert served["capabilities"]["extensions"] == given.pop("capabilities")["extensions"]
+    assert served["capabilities"]["extensions"][:1] == given.pop("capabilities")["extensions"]
     assert given.pop("supportedInterfaces")[0]["url"] not in str(served)
     assert {name: served[name] for name in given} == given
     assert text(await stack.push_async_exit(GrpcCaller(server)).send("you", {"data": {}})) == "hello you"

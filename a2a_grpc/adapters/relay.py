@@ -1,7 +1,7 @@
 """Drives a run with protocol events, for code that publishes its own and may reply without making a task."""
 
 import asyncio
-from typing import cast
+from typing import TypeAlias, cast
 
 from a2a_grpc import types as pb
 from a2a_grpc.agent.content import to_message
@@ -13,15 +13,20 @@ from a2a_grpc.ids import now
 from a2a_grpc.limits import ADAPTER_AUTH_SECONDS
 from a2a_grpc.state.machine import AUTH_REQUIRED, COMPLETED, REJECTED, TERMINAL, WAITING, WORKING
 from a2a_grpc.state.records import Status
+from a2a_grpc.store.base import RetryKey
 from a2a_grpc.validate import check_metadata
 
 Event = pb.Message | pb.Task | pb.TaskStatusUpdateEvent | pb.TaskArtifactUpdateEvent
+# An agent's runs whose retry keys are not stored yet, by key and message.
+Starting: TypeAlias = dict[tuple[str, str], asyncio.Future[Run]]
 
 
 class Relay:
     """The agent must have `defers_task` set, so that nothing is stored before its first event."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, starting: Starting) -> None:
+        self._starting = starting
+        self._held: tuple[str, str] | None = None
         self._run = run = cast(Run, context._run)
         self._journal = run.journal
         self._begun = False
@@ -42,12 +47,34 @@ class Relay:
         """The task that the message answers, as it was before the message. None if the message is a first one."""
         journal = self._journal
         if not journal.head.epoch:
+            if journal.key:
+                await self._wait_for_copies(journal.key)
             return None
         task = self.task()
         self._begun = True
         journal.touch()
         await self._run.flush()  # another answer may win the task
         return task
+
+    async def _wait_for_copies(self, key: RetryKey) -> None:
+        """The store cannot refuse a copy of a request until the first event, so in one process copies take turns."""
+        name = key.key, key.digest
+        while earlier := self._starting.get(name):
+            first = await asyncio.shield(earlier)
+            if first.instead is not None:
+                self._decline(first.instead, first.journal.outbox.state)
+                return
+            await first.journal.flush()  # if it raised, its key is stored with its failure
+        self._starting[name], self._held = asyncio.get_running_loop().create_future(), name
+        if await self._run._host.store.find_key(key.key):
+            self._journal.lose()
+            await self._run.flush()  # which raises, now that the run is stopped
+
+    def release(self) -> None:
+        """Lets copies of the request go on. Call it however the run ends."""
+        if self._held:
+            self._starting.pop(self._held).set_result(self._run)
+            self._held = None
 
     async def publish(self, event: Event) -> None:
         journal = self._journal
@@ -78,6 +105,7 @@ class Relay:
                 journal.touch()
         if first and keyed:
             await self._run.flush()  # a copy of this request may win its retry key, and then this code must stop
+            self.release()
         elif not self.over:
             await self._run.emit(None)  # pauses code that has run too far ahead
 
@@ -109,6 +137,7 @@ class Relay:
         journal = self._journal
         self._run.instead, journal.outbox.state, journal.ended = reply, outcome, True
         journal.give_up()
+        self.release()
 
     def _check_ids(self, task_id: str, context_id: str) -> None:
         head = self._journal.head

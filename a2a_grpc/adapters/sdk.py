@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from google.protobuf.message import Message as Protobuf
 
 from a2a_grpc import types as pb
-from a2a_grpc.adapters.relay import Event, Relay
+from a2a_grpc.adapters.relay import Event, Relay, Starting
 from a2a_grpc.agent.agent import Agent, Extension, Skill
 from a2a_grpc.agent.context import Cancellation, Context
 from a2a_grpc.agent.outcomes import Failed
@@ -56,7 +56,7 @@ def from_executor(executor: AgentExecutor, card: sdk.AgentCard | None = None, **
         )
     agent = Agent(**{**(_describe(card) if card is not None else {}), **options})
     agent.defers_task = True
-    agent.handler(partial(_execute, executor, agent))
+    agent.handler(partial(_handle, executor, agent, {}))
     agent.on_cancel(partial(_cancel_parked, executor, agent))
     return agent
 
@@ -92,9 +92,18 @@ def _skill(skill: sdk.AgentSkill) -> Skill:
     return Skill(skill.name, skill.description, id=skill.id, **lists)
 
 
-async def _execute(executor: AgentExecutor, agent: Agent, context: Context) -> None:
-    relay = Relay(context)
+async def _handle(executor: AgentExecutor, agent: Agent, starting: Starting, context: Context) -> None:
+    relay = Relay(context, starting)
+    try:
+        await _execute(executor, agent, context, relay)
+    finally:
+        relay.release()
+
+
+async def _execute(executor: AgentExecutor, agent: Agent, context: Context, relay: Relay) -> None:
     task = await relay.open()
+    if relay.over:
+        return
     request = RequestContext(
         _call_context(agent, context.call),
         _convert(context.request, sdk.SendMessageRequest),

@@ -18,7 +18,7 @@ from a2a_grpc.limits import CACHED_CARDS
 from a2a_grpc.wire.cards import write_card
 from a2a_grpc.wire.dialects import DIALECTS, GRPC, JSONRPC
 from a2a_grpc.wire.multiplex import MULTIPLEX
-from a2a_grpc.wire.operations import CURRENT, IDEMPOTENCY_EXTENSION, LEGACY
+from a2a_grpc.wire.operations import CURRENT, EXACT_SUBSCRIPTION_EXTENSION, IDEMPOTENCY_EXTENSION, LEGACY
 
 if TYPE_CHECKING:
     from a2a_grpc.cards.signer import Signer
@@ -65,7 +65,10 @@ class Cards:
 
     def _build(self, agent: Agent, addresses: Addresses) -> pb.AgentCard:
         card = build_card(agent, self._interfaces(agent, addresses), push=self._push)
-        if self._durable:  # a store that forgets its keys would run a retried message again
+        about = "A subscription's events begin exactly where its opening Task ends."
+        card.capabilities.extensions.add(uri=EXACT_SUBSCRIPTION_EXTENSION, description=about)
+        # A retry would run again if the store forgot its key, or if the agent starts before the key is stored.
+        if self._durable and not agent.defers_task:
             about = "A send that repeats an Idempotency-Key header joins the first one's task."
             card.capabilities.extensions.add(uri=IDEMPOTENCY_EXTENSION, description=about)
         if self.signer:

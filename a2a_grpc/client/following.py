@@ -36,14 +36,14 @@ class Follower:
         self._question: pb.TaskStatus | None = None  # one that was answered, until the agent moves on from it
         self._unmoved = 0  # reads that still showed it
         # a2a-sdk 0.3 stores each event again for every subscriber, so a subscription would spoil the result.
-        self._subscribes = link.streams and (link.interface.protocol_version != LEGACY or link.deduplicates)
+        self._subscribes = link.streams and (link.interface.protocol_version != LEGACY or link.subscribes_exactly)
 
     async def events(self, begin: Callable[[], Start], end: Callable[[], object]) -> Events:
         """Sends the request, if there is one, and gives each change to the task once.
 
         It is one generator, with hooks for its two ends, because every layer costs time for each event.
         """
-        assembly, quiet = self._assembly, 0
+        assembly, exact, quiet = self._assembly, self._link.subscribes_exactly, 0
         self._effort, request, task_id = begin()
         own = request is not None  # a send's own stream ends when its run does, and misses nothing
         try:
@@ -52,6 +52,8 @@ class Follower:
                 try:
                     while event is not None:
                         if event.HasField("artifact_update"):
+                            if not (own or exact):
+                                break  # the opening Task may hold this chunk already, or lack the one before
                             assembly.add_output(event.artifact_update)
                             yield event
                         else:
@@ -81,7 +83,8 @@ class Follower:
                 if self._resting():
                     break
                 quiet = 1 if changes else quiet + 1
-                event, rest = await self._subscribe(task_id)
+                polls = not exact and any(change.HasField("artifact_update") for change in changes)
+                event, rest = (None, None) if polls else await self._subscribe(task_id)
         except RemoteError as error:
             error.task_id = assembly.task_id or task_id
             raise
@@ -134,6 +137,8 @@ class Follower:
             assembly.message = event.message
         elif event.status_update.status.state not in TRANSITIONS:
             return []
+        elif assembly.status.HasField("message") and event.status_update.status == assembly.status:
+            return []  # the opening Task had it already
         else:
             self._question = None
             assembly.add_status(event.status_update)

@@ -20,7 +20,7 @@ from a2a_grpc.limits import (
     LONGEST_RETRY_SECONDS,
 )
 from a2a_grpc.propagation import trace_headers
-from a2a_grpc.wire.operations import IDEMPOTENCY_EXTENSION, Operation
+from a2a_grpc.wire.operations import EXACT_SUBSCRIPTION_EXTENSION, IDEMPOTENCY_EXTENSION, Operation
 
 # Headers with such names are treated as credentials.
 is_secret = re.compile("auth|cookie|key|pass|secret|token").search
@@ -96,9 +96,9 @@ class Link:
         self.settings = settings
         self.has_card = card is not None
         self.streams = card is None or card.capabilities.streaming
-        self.deduplicates = card is not None and any(
-            extension.uri == IDEMPOTENCY_EXTENSION for extension in card.capabilities.extensions
-        )
+        promised = {extension.uri for extension in card.capabilities.extensions} if card else set()
+        self.deduplicates = IDEMPOTENCY_EXTENSION in promised
+        self.subscribes_exactly = EXACT_SUBSCRIPTION_EXTENSION in promised
         self.closed = False
         self._interfaces = interfaces
         self._opened: dict[int, Transport] = {}

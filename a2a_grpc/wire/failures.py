@@ -71,7 +71,7 @@ def read_grpc_error(status: str, message: str, status_bytes: bytes) -> RemoteErr
         error.reason = _BY_NAME.get(named[1].upper(), error.reason)
     elif status == "RESOURCE_EXHAUSTED" and _GRPC_TOO_LARGE.search(message):
         error.reason = "TOO_LARGE"
-    elif status in ("INTERNAL", "UNKNOWN") and _GRPC_CUT.search(message):
+    elif status in ("INTERNAL", "UNKNOWN", "RESOURCE_EXHAUSTED") and _GRPC_CUT.search(message):
         error.reason = "UNAVAILABLE"
     with suppress(DecodeError, ValueError):
         packed = status_pb2.Status.FromString(status_bytes).details

@@ -8,6 +8,7 @@ from aiohttp import web
 
 from a2a_grpc import A2AError, Agent, Artifact, InputRequired, Limits, RemoteError, TaskFailed, connect
 from a2a_grpc import types as pb
+from a2a_grpc.wire.failures import read_grpc_error
 from tests.client.relay import Relay
 from tests.client.script import agent as script
 from tests.support.tasks import eventually
@@ -129,10 +130,37 @@ async def test_a_stream_that_a_proxy_ends_cleanly_resumes(scripted):
     client, _ = await scripted(
         [{"task": task("WORKING")}, chunk("a"), chunk("b")],
         task("WORKING", "abc"),
+        task("WORKING", "abc"),
         [{"task": task("WORKING", "ab", "cd")}, chunk("e")],
         task("COMPLETED", "abcdef"),
     )
-    assert [text async for text in client.stream("go")] == list("abcdef")
+    assert [text async for text in client.stream("go")] == ["a", "b", "c", "d", "ef"]
+
+
+@pytest.mark.parametrize("following", ["bc", "d"], ids=["repeat", "gap"])
+async def test_a_subscription_that_does_not_join_its_opening_task(scripted, following):
+    subscription = [{"task": task("WORKING", "ab")}, *map(chunk, following)]
+    client, _ = await scripted(task("WORKING"), subscription, task("COMPLETED", "abcd"))
+    assert [text async for text in client.watch("t")] == ["ab", "cd"]
+
+
+async def test_a_note_in_the_opening_task_is_not_given_twice(scripted):
+    noted = task("WORKING", question="note")
+    subscription = [{"task": noted}, {"statusUpdate": {"status": noted["status"]}}]
+    client, _ = await scripted(task("WORKING"), subscription, task("COMPLETED"))
+    events = [event async for event in client.watch("t").events()]
+    assert [part.text for event in events for part in event.status_update.status.message.parts] == ["note"]
+
+
+async def test_our_own_subscriptions_are_not_polled(serve, binding):
+    async with connect((await serve(script)).http_url, binding=binding) as client:
+        run = await client.send("count 50", wait=False)
+        events = [event async for event in client.watch(run.task_id).events()]
+    assert any(event.artifact_update.last_chunk for event in events)  # which no snapshot can tell
+
+
+def test_a_reset_stream_is_not_taken_for_a_refusal():
+    assert read_grpc_error("RESOURCE_EXHAUSTED", "Received RST_STREAM with error code 11", b"").reason == "UNAVAILABLE"
 
 
 async def test_a_stream_that_cannot_resume_raises_with_its_task(scripted):
