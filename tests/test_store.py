@@ -12,6 +12,7 @@ from a2a_grpc.state.fold import Snapshot
 from a2a_grpc.state.machine import CANCELED, COMPLETED, INPUT_REQUIRED, TERMINAL, TRANSITIONS, WORKING
 from a2a_grpc.store import create_store
 from a2a_grpc.store.base import Entry, Fence, Head, Query, RetryKey, Webhook, Write
+from a2a_grpc.store.memory import MemoryStore
 from a2a_grpc.store.schema import MIGRATIONS
 from tests.support.tasks import eventually
 
@@ -247,6 +248,20 @@ async def test_a_webhook_is_a_queue_of_ranges_of_the_log(store):
     await store.release_webhook(job, "p", 600)
     await store.commit([then(third)])
     assert await store.claim_webhooks("p", 9) == []  # news does not cut a delay short
+    await store.put_webhook(hook(nonce="corrected"))
+    assert [(each.nonce, each.sent) for each in await store.claim_webhooks("p", 9)] == [("corrected", 5)]
+
+
+async def test_the_memory_store_counts_webhooks_against_its_capacity():
+    store = MemoryStore(capacity=10_000)
+    await store.commit([new("a", state=COMPLETED, owner=None)])
+    for _ in range(2):
+        await store.put_webhook(hook()._replace(config=bytes(6_000)))
+    assert await store.stale([COMPLETED], 0, 9) == []
+    await store.put_webhook(hook(webhook_id="x")._replace(config=bytes(6_000)))
+    assert len(await store.stale([COMPLETED], 0, 9)) == 1
+    await store.delete_webhook("a", "x")
+    assert await store.stale([COMPLETED], 0, 9) == []
 
 
 async def test_a_claim_ends_with_its_lease_or_its_registration(store):

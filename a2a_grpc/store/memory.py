@@ -6,7 +6,7 @@ import time
 from bisect import bisect_right
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, takewhile
 from typing import TypeAlias
 
 from sortedcontainers import SortedList
@@ -18,9 +18,10 @@ from a2a_grpc.store.base import Entry, Head, Query, RetryKey, Store, Stored, Web
 
 Position: TypeAlias = tuple[int, str]  # (updated, id)
 
-# About what Python's own objects add to a task and to an entry.
+# About what Python's own objects add to a task, an entry and a webhook.
 _TASK_OVERHEAD = 1000
 _ENTRY_OVERHEAD = 150
+_WEBHOOK_OVERHEAD = 600
 
 
 @dataclass(slots=True)
@@ -36,6 +37,7 @@ class _Task:
 class _Job:
     webhook: Webhook
     owner: str | None = None
+    due: float | None = None
 
 
 def _size(snapshot: Snapshot) -> int:
@@ -56,7 +58,7 @@ class MemoryStore(Store):
         self._keys: dict[str, RetryKey] = {}
         self._leases: dict[str, float] = {}
         self._jobs: dict[str, dict[str, _Job]] = {}
-        self._due: dict[tuple[str, str], float] = {}
+        self._due: SortedList[tuple[float, str, str]] = SortedList()  # (when, task id, webhook id)
 
     async def open(self) -> None:
         """There is nothing to connect to."""
@@ -96,8 +98,9 @@ class MemoryStore(Store):
         if write.webhook:
             self._register(write.webhook, old.seq if old else 0)
         if self._jobs and head.id in self._jobs:
-            for webhook_id in self._jobs[head.id]:
-                self._due.setdefault((head.id, webhook_id), 0.0)
+            for job in self._jobs[head.id].values():
+                if job.due is None:
+                    self._schedule(job, 0)
             self.webhooks_due.set()
         return True
 
@@ -198,8 +201,8 @@ class MemoryStore(Store):
                     del self._by_context[context]
                 for key in task.keys:
                     del self._keys[key]
-                for webhook_id in self._jobs.pop(task_id, ()):
-                    self._due.pop((task_id, webhook_id), None)
+                for job in self._jobs.pop(task_id, {}).values():
+                    self._schedule(job, None)
 
     async def put_webhook(self, webhook: Webhook) -> bool:
         if task := self._tasks.get(webhook.task_id):
@@ -207,20 +210,41 @@ class MemoryStore(Store):
         return task is not None
 
     def _register(self, webhook: Webhook, start: int) -> None:
-        jobs = self._jobs.setdefault(webhook.task_id, {})
-        sent, upto = (old.webhook.sent, old.webhook.upto) if (old := jobs.get(webhook.id)) else (start, start)
-        jobs[webhook.id] = _Job(webhook._replace(sent=sent, upto=upto, attempts=0))
+        old = self._unregister(webhook.task_id, webhook.id)
+        sent, upto = (old.sent, old.upto) if old else (start, start)
+        job = _Job(webhook._replace(sent=sent, upto=upto, attempts=0))
+        self._jobs.setdefault(webhook.task_id, {})[webhook.id] = job
+        self._charge(webhook, 1)
+        self._schedule(job, 0 if sent < start else None)
+
+    def _unregister(self, task_id: str, webhook_id: str) -> Webhook | None:
+        if job := self._jobs.get(task_id, {}).pop(webhook_id, None):
+            self._charge(job.webhook, -1)
+            self._schedule(job, None)
+        return job.webhook if job else None
+
+    def _charge(self, webhook: Webhook, sign: int) -> None:
+        cost = sign * (_WEBHOOK_OVERHEAD + len(webhook.config))
+        self._tasks[webhook.task_id].cost += cost
+        self._room -= cost
+
+    def _schedule(self, job: _Job, delay: float | None) -> None:
+        """None if it has nothing to send."""
+        if job.due is not None:
+            self._due.remove((job.due, job.webhook.task_id, job.webhook.id))
+        job.due = None if delay is None else time.monotonic() + delay
+        if job.due is not None:
+            self._due.add((job.due, job.webhook.task_id, job.webhook.id))
 
     async def webhooks(self, task_id: str) -> list[Webhook]:
         return sorted(job.webhook for job in self._jobs.get(task_id, {}).values())
 
     async def delete_webhook(self, task_id: str, webhook_id: str) -> None:
-        self._jobs.get(task_id, {}).pop(webhook_id, None)
-        self._due.pop((task_id, webhook_id), None)
+        self._unregister(task_id, webhook_id)
 
     async def claim_webhooks(self, owner: str, limit: int) -> list[Webhook]:
-        now = time.monotonic()
-        due = (self._jobs[task_id][webhook_id] for (task_id, webhook_id), at in self._due.items() if at <= now)
+        ready = takewhile(lambda each: each[0] <= time.monotonic(), self._due)
+        due = (self._jobs[task_id][webhook_id] for _, task_id, webhook_id in ready)
         jobs = list(islice((job for job in due if not self._alive(job.owner)), limit))
         for job in jobs:
             job.owner = owner
@@ -232,9 +256,7 @@ class MemoryStore(Store):
         job = self._jobs.get(webhook.task_id, {}).get(webhook.id)
         if job and job.owner == owner and job.webhook.nonce == webhook.nonce:
             job.owner, job.webhook = None, job.webhook._replace(sent=webhook.sent, attempts=webhook.attempts)
-            del self._due[webhook.task_id, webhook.id]
-            if webhook.sent < self._tasks[webhook.task_id].head.seq:
-                self._due[webhook.task_id, webhook.id] = time.monotonic() + delay
+            self._schedule(job, delay if webhook.sent < self._tasks[webhook.task_id].head.seq else None)
 
 
 def _index(task: _Task, after: int) -> int:

@@ -49,6 +49,7 @@ _MOVE = _overwrite("id", "state", "updated", "epoch", "seq", "owner", "size")
 _ADVANCE = _overwrite("id", "epoch", "seq", "size")  # touches no index
 _NEW_SNAPSHOT = _overwrite("task_id", "seq", "private", "task", "artifacts")
 _NEW_WEBHOOK = _overwrite("task_id, id", "config", "version", "nonce", "attempts", "owner")
+_NEW_WEBHOOK += ", due = CASE WHEN webhooks.due IS NOT NULL THEN now_micros() END"
 _TALLY, _RECENT = "scope, shift, state, bucket", "scope, state, bucket, writer"
 _ADD_TALLY = f"ON CONFLICT ({_TALLY}) DO UPDATE SET total = tallies.total + excluded.total"
 _ADD_RECENT = f"ON CONFLICT ({_RECENT}) DO UPDATE SET total = recent_tallies.total + excluded.total"
