@@ -53,6 +53,8 @@ SCOPE_BYTES = KIB
 # Unanswered calls on one multiplexed stream, and the size at which a frame takes no more.
 MULTIPLEX_CALLS = 1024
 MULTIPLEX_FRAME_BYTES = 64 * KIB
+# gRPC holds a whole frame to the request limit, and a frame's last call may double it.
+MULTIPLEX_REQUEST_BYTES = 4 * MULTIPLEX_FRAME_BYTES
 
 MAX_WEBHOOKS = 16  # for one task
 MAX_WEBHOOK_FIELD = 8 * KIB  # its URL, token or credentials

@@ -8,8 +8,8 @@ import pytest
 import a2a_grpc
 from a2a_grpc import Agent, Bearer, InputRequired, Limits
 from a2a_grpc._pb.multiplex_pb2 import Replies, Request, Requests
-from a2a_grpc.errors import RemoteError
-from a2a_grpc.limits import MULTIPLEX_CALLS
+from a2a_grpc.errors import ConfigurationError, RemoteError
+from a2a_grpc.limits import MULTIPLEX_CALLS, MULTIPLEX_REQUEST_BYTES
 from a2a_grpc.wire.multiplex import METHOD, SERVICE
 from tests.support.callers import GrpcCaller
 
@@ -111,6 +111,13 @@ async def test_calls_fail_when_the_server_goes(start):
 async def test_it_is_offered_only_when_asked_for(start):
     with pytest.raises(RemoteError, match="no multiplex interface"):
         await start(multiplex=False)
+
+
+async def test_it_needs_a_request_limit_that_a_whole_frame_fits(start):
+    with pytest.raises(ConfigurationError, match="request limit"):
+        await start(limits=Limits(request_bytes=100_000))
+    _, client = await start(limits=Limits(request_bytes=MULTIPLEX_REQUEST_BYTES))
+    assert len(await asyncio.gather(*(client.send("x" * 65_000) for _ in range(9)))) == 9
 
 
 async def test_bad_frames(serve):

@@ -17,7 +17,7 @@ from a2a_grpc.defaults import GRPC_ADDRESS, HTTP_ADDRESS, MASTRA_PREFIX, STORE_U
 from a2a_grpc.engine.engine import Engine
 from a2a_grpc.engine.upkeep import Upkeep
 from a2a_grpc.errors import ConfigurationError
-from a2a_grpc.limits import FAREWELL_SECONDS, Limits
+from a2a_grpc.limits import FAREWELL_SECONDS, MULTIPLEX_REQUEST_BYTES, Limits
 from a2a_grpc.push.sender import Sender
 from a2a_grpc.push.settings import Push
 from a2a_grpc.rpc.handlers import add_service
@@ -71,7 +71,9 @@ class Server:
         log_ids: bool = False,
         share_ports: bool = False,
     ) -> None:
-        by_id = _by_id(agents)
+        by_id, limits = _by_id(agents), limits or Limits()
+        if multiplex and limits.request_bytes < MULTIPLEX_REQUEST_BYTES:
+            raise ConfigurationError(f"multiplex needs a request limit of at least {MULTIPLEX_REQUEST_BYTES} bytes")
         exposed = [Address.parse(address) for address in (grpc, http) if address]
         check_exposure(by_id.values(), exposed, tls, allow_anonymous=allow_anonymous)
         self.listeners = Listeners(grpc, http, metrics, tls, share_ports=share_ports)
@@ -84,7 +86,7 @@ class Server:
             by_id, self._site, versions, push=bool(push), durable=store.shared, multiplex=multiplex, signer=signer
         )
 
-        self._engine = engine = Engine(by_id, store, limits or Limits())
+        self._engine = engine = Engine(by_id, store, limits)
         self._upkeep = Upkeep(engine)
         self._sender = Sender(engine.store, push, engine.limits.lease) if push else None
         self.service = Service(engine, self.cards, Webhooks(engine.store, self._sender) if self._sender else None)
