@@ -147,6 +147,36 @@ async def test_a_completion_beats_a_cancel(replicas, puppet):
     assert await b.get(task_id) == completed
 
 
+@pytest.mark.parametrize("race", ["parked first", "answered first", "parks too late"])
+async def test_the_cancel_hook_is_told_whether_a_handler_was_interrupted(replicas, race):
+    go_on, told, asking = asyncio.Event(), asyncio.Queue(), asyncio.Event()
+
+    async def handler(ctx):
+        await (go_on if ctx.answer is None else asyncio.Event()).wait()
+        asking.set()
+        raise InputRequired("?")
+
+    a, b = await replicas(handler)
+    a.server.service.agents["test"].on_cancel(told.put)
+    task_id = (await a.start("go"))["id"]
+    if race == "answered first":
+        go_on.set()
+        await reaches(a, task_id, "INPUT_REQUIRED")
+    canceler = a if race == "parks too late" else b
+    hold = canceler.hold_commit(CANCELED)
+    canceling = asyncio.create_task(canceler.cancel(task_id))
+    await hold.reached()
+    go_on.set()
+    await asking.wait()
+    if race == "parked first":
+        await reaches(a, task_id, "INPUT_REQUIRED")
+    elif race == "answered first":
+        await a.start("yes", taskId=task_id)
+    hold.release()
+    await canceling
+    assert (await told.get()).was_running == (race == "answered first")
+
+
 async def test_a_cancel_keeps_output_stored_after_it_read_the_task(replicas, puppet):
     a, b = await replicas(puppet.handler)
     hold = b.hold_commit(CANCELED)

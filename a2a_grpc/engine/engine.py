@@ -114,17 +114,20 @@ class Engine:
         stored = await find(self.store, call.scope, task_id)
         if stored.head.state not in TERMINAL:
             stored = await asyncio.shield(self._spawn(self._cancel(agent, call, stored.head)))
-            if stored.head.state == CANCELED:
-                return current(stored)
+        if stored.head.state == CANCELED:  # perhaps by an earlier try, whose reply was lost
+            return current(stored)
         raise TaskNotCancelable(f"task {task_id} is already {state_name(stored.head.state)}")
 
     async def _cancel(self, agent: Agent, call: Call, head: Head) -> Stored:
-        won = await self.interrupt(head, Fence.UNFINISHED, CANCELED)
+        run = self.owned.get(head.id)
+        ended = await self.interrupt(head, Fence.UNFINISHED, CANCELED)
         stored = await find(self.store, head.scope, head.id)  # whoever won, the reply is what is stored
-        if won and agent.cancel_hook:
+        if ended and agent.cancel_hook:
+            # The store still shows an owner when the handler has finished and its last write comes second.
+            finished = run is not None and run.journal.ended and run.journal.head.epoch == ended.epoch
             fold = Fold.restore(stored.snapshot, stored.tail)
             task, state = fill(pb.Task(), fold.snapshot(stored.head.seq)), saved.restore(fold.checkpoint)[0]
-            self._spawn(_tell(agent, Cancellation(task, state, head.owner is not None, call)))
+            self._spawn(_tell(agent, Cancellation(task, state, ended.owner is not None and not finished, call)))
         return stored
 
     def _spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
@@ -135,12 +138,13 @@ class Engine:
 
     async def interrupt(
         self, head: Head, fence: Fence | tuple[int, int], state: pb.TaskState, reason: str = ""
-    ) -> bool:
-        """Ends a task from outside its run. It adds one record, and writes back nothing that it read."""
+    ) -> Head | None:
+        """Ends a task from outside its run, with one record. Gives where it stood then, or None if too late."""
         message = to_message((reason,), head.id, head.context_id) if reason else None
         status = Status(state, max(now(), head.updated + 1), message, ends_run=True)
         after = head._replace(state=state, updated=status.time, epoch=head.epoch + 1, seq=head.seq + 1, owner=None)
-        return await self.committer.submit(Write(after, fence, encode([status]), EVENT_BYTES), [status])
+        write = Write(after, fence, encode([status]), EVENT_BYTES)
+        return (write.replaced or head) if await self.committer.submit(write, [status]) else None
 
     def observe(self, head: Head) -> None:
         """Takes note of where a task stands in the store, whoever moved it there."""

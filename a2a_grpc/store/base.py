@@ -80,6 +80,7 @@ class Write:
     webhook: Webhook | None = None
     retried: bool = False  # an earlier try raised, so it may be stored already
     found: Head | None = None  # set by the store if the write is not stored: where the task stood instead
+    replaced: Head | None = None  # set under Fence.UNFINISHED, which does not tell: where the task stood before
 
     @property
     def size(self) -> int:
@@ -94,6 +95,7 @@ class Write:
             return self.fence == (current.epoch, current.seq)
         if current.state in TERMINAL:
             return False
+        self.replaced = current
         self.head = self.head._replace(epoch=current.epoch + 1, seq=current.seq + 1, size=current.size)
         return True
 
@@ -185,7 +187,7 @@ class Store(ABC):
 
     @abstractmethod
     async def put_webhook(self, webhook: Webhook) -> bool:
-        """Adds one that starts at the task's end, or replaces one and keeps its place. False if there is no task."""
+        """Adds one at the task's end, or replaces one, keeping its place but not its delay. False with no task."""
 
     @abstractmethod
     async def webhooks(self, task_id: str) -> list[Webhook]:
