@@ -35,6 +35,9 @@ BACKLOG_PATIENCE = 3.0
 BACKLOG_SHARE_KEPT = 0.05
 # Seconds that a burst of no more tasks than may run at once has to arrive and start draining.
 BURST_PATIENCE = 10.0
+# Events a second that agents with merge_chunks send at once, in one process. Past that, their chunks wait and merge.
+MERGED_EVENTS_PER_SECOND = 4_000
+MERGED_EVENTS_BURST = 200
 # Handlers that are plain functions share this many threads.
 HANDLER_THREADS = 64
 # An a2a-sdk executor that has not returned this long after AUTH_REQUIRED is waiting for a credential itself.

@@ -169,6 +169,23 @@ async def test_merged_chunks_are_the_same_for_every_reader(serve, connect):
     assert first == second and "".join(first) == "".join(numbers(500)) and len(first) < 250
 
 
+async def test_under_load_merging_agents_wait_their_turn_but_not_to_flush_or_end(serve, monkeypatch):
+    monkeypatch.setattr("a2a_grpc.engine.committer.MERGED_EVENTS_PER_SECOND", 0.001)
+    monkeypatch.setattr("a2a_grpc.engine.committer.MERGED_EVENTS_BURST", 0)
+    agent = Agent("Merger", "Merges", merge_chunks=True)
+
+    @agent.handler
+    async def handler(ctx):
+        for word in ("ab", "cd"):
+            await ctx.flush()
+            for letter in word:
+                yield letter
+                await asyncio.sleep(0.01)
+
+    async with JsonRpcCaller(await serve(agent)) as caller:
+        assert chunks(await collect(caller.send_stream("go"))) == ["ab", "cd"]
+
+
 async def test_streams_are_limited_and_a_closed_one_frees_its_place(serve, connect):
     async def handler(ctx):
         await asyncio.Event().wait()

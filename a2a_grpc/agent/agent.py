@@ -60,7 +60,7 @@ class Agent:
     icon_url: str | None = None
     # How many times a run whose process died is started again from its last checkpoint.
     retries: int = 0
-    # Joins consecutive text chunks that wait for the same commit into one event. No chunk is delayed for it.
+    # Joins consecutive text chunks that wait for the same commit into one event. They wait only under load.
     merge_chunks: bool = False
     # A caller must satisfy one of these, on every binding. They go on the card too.
     auth: Sequence[Scheme] = ()

@@ -108,7 +108,8 @@ def to_message(
     if len(content) == 1 and isinstance(content[0], pb.Message):
         message.CopyFrom(content[0])
     else:
-        message.parts.extend([to_part(item) for item in content])
+        for item in content:
+            message.parts.add().CopyFrom(to_part(item))
     if struct := to_metadata(metadata):
         message.metadata.MergeFrom(struct)
     message.message_id = message.message_id or new_id()

@@ -2,12 +2,13 @@
 
 import asyncio
 import logging
+import time
 from collections import deque
 from collections.abc import Callable
 from typing import Protocol
 
 from a2a_grpc.errors import Unavailable
-from a2a_grpc.limits import COMMIT_BYTES, MIB
+from a2a_grpc.limits import COMMIT_BYTES, MERGED_EVENTS_BURST, MERGED_EVENTS_PER_SECOND, MIB
 from a2a_grpc.state.records import Record
 from a2a_grpc.store.base import Head, Store, StoreDown, Write
 
@@ -68,6 +69,7 @@ class Committer:
         self._queue: deque[Writer] = deque()
         self._in_flight: list[Writer] = []
         self._reserved: set[str] = set()
+        self._merging_turn = float("-inf")
         self._checks = 0
         self._wakeup: asyncio.Future[None] | None = None
 
@@ -77,6 +79,13 @@ class Committer:
             self._wakeup = None
             if not wakeup.cancelled():
                 wakeup.set_result(None)
+
+    def merging_delay(self) -> float:
+        """Books a turn for a write that can wait, and says how long. Nothing waits until they come thick and fast."""
+        now = time.monotonic()
+        earliest = now - MERGED_EVENTS_BURST / MERGED_EVENTS_PER_SECOND
+        self._merging_turn = max(self._merging_turn, earliest) + 1 / MERGED_EVENTS_PER_SECOND
+        return max(self._merging_turn - now, 0.0)
 
     async def reserve(self, key: str) -> bool:
         """Whether a write that has just been scheduled is sure to win its retry key. Only a private store can say."""

@@ -17,8 +17,8 @@ _ENTRY_COST = 256
 
 class Journal:
     __slots__ = (
-        "_committer", "_fence", "_flushes", "_reply", "_snapshot_size", "_tail", "_wants_result", "accepted",
-        "busy", "ended", "fold", "head", "key", "lost", "on_change", "outbox", "webhook",
+        "_committer", "_fence", "_flushes", "_reply", "_snapshot_size", "_tail", "_turn", "_wants_result",
+        "accepted", "busy", "ended", "fold", "head", "key", "lost", "on_change", "outbox", "webhook",
     )  # fmt: skip
 
     def __init__(
@@ -32,6 +32,7 @@ class Journal:
         self._flushes: list[asyncio.Future[None]] = []
         self._reply: asyncio.Future[Snapshot | None] | None = None
         self._wants_result = False
+        self._turn: asyncio.TimerHandle | None = None
         self.head = head  # head and fold are as of the last write handed over, which may not be stored yet
         self.fold = fold
         self.outbox = outbox
@@ -48,13 +49,28 @@ class Journal:
         self._reply = reply = asyncio.get_running_loop().create_future()
         return reply
 
+    def offer(self) -> None:
+        """Like `touch`, for output. Under load, that of an agent which merges its chunks waits for its turn."""
+        if not self.outbox.merges or not self.accepted or self.ended or self._flushes:
+            self.touch()
+        elif not self.busy and self._turn is None:
+            if delay := self._committer.merging_delay():
+                self._turn = asyncio.get_running_loop().call_later(delay, self.touch)
+            else:
+                self.touch()
+
     def touch(self) -> None:
+        if self._turn is not None:
+            self._turn.cancel()
+            self._turn = None
         if not self.busy and not self.lost:
             self.busy = True
             self._committer.schedule(self)
 
     async def flush(self) -> None:
         """Returns when all that is in the outbox now is stored, or the task is lost."""
+        if self._turn is not None:
+            self.touch()
         for _ in range(2):  # the write in flight, and then the one after it
             if self.lost or not self.busy:
                 return
@@ -92,7 +108,7 @@ class Journal:
         if self._reply is not None and (not self._wants_result or write.head.state in AT_REST):
             self._answer(write.snapshot)
         if self.outbox.records:
-            self.touch()
+            self.offer()
         if self._flushes:
             self._release_flushes()
         if not self.accepted or (self.ended and not self.busy):

@@ -117,17 +117,19 @@ class Outbox:
         # A whole, nameless result stands alone, and leaves the stream of yielded strings open.
         streamed = bool(name) or not item.last
         open_id = self.named.get(name) if streamed else None
-        artifact = pb.Artifact(
+        header = pb.Artifact(
             artifact_id=open_id or self._next_id(),
             name="" if open_id else name,
             description=item.description,
-            parts=[to_part(each) for each in item.content or ([""] if open_id else ())],
             metadata=to_metadata(item.metadata),
             extensions=item.extensions,
         )
-        self._put_update(pb.TaskArtifactUpdateEvent(artifact=artifact, append=bool(open_id), last_chunk=item.last))
+        update = pb.TaskArtifactUpdateEvent(artifact=header, append=bool(open_id), last_chunk=item.last)
+        for each in item.content or ([""] if open_id else ()):
+            update.artifact.parts.add().CopyFrom(to_part(each))
+        self._put_update(update)
         if not item.last:
-            self.named[name] = artifact.artifact_id
+            self.named[name] = header.artifact_id
         elif open_id:
             del self.named[name]
 

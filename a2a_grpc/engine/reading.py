@@ -26,7 +26,9 @@ def current(stored: Stored) -> Snapshot:
 
 
 def fill(task: pb.Task, snapshot: Snapshot, history_length: int | None = None, *, artifacts: bool = True) -> pb.Task:
-    task.MergeFromString(snapshot.task + snapshot.artifacts if artifacts else snapshot.task)
+    task.MergeFromString(snapshot.task)
+    if artifacts:
+        task.MergeFromString(snapshot.artifacts)
     if history_length is not None:
         del task.history[: max(len(task.history) - history_length, 0)]
     return task

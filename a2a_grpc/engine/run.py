@@ -175,16 +175,16 @@ class Run:
         if self.stop_reason or journal.ended:
             self._refuse()
         outbox = journal.outbox
-        had_output = outbox.weight
+        # Judged without this item, so that a run whose one large result is its last act is still a single write.
+        had_output, now = outbox.weight, perf_counter()
         try:
             outbox.put(item)
         except A2AError as error:
             raise BadOutput(f"its output was refused ({error})") from error
         if outbox.weight != had_output and not had_output:
-            journal.touch()
-            self._turn_ends = perf_counter() + TURN_SECONDS
-            return outbox.weight > RUN_AHEAD_BYTES
-        return outbox.weight > RUN_AHEAD_BYTES or perf_counter() > self._turn_ends
+            journal.offer()
+            self._turn_ends = now + TURN_SECONDS
+        return had_output > RUN_AHEAD_BYTES or now > self._turn_ends
 
     async def _pause(self) -> None:
         await (self.journal.flush() if self.journal.outbox.weight > RUN_AHEAD_BYTES else asyncio.sleep(0))

@@ -60,7 +60,7 @@ class GrowingArtifact:
                 part[:] = ("".join(part),)
                 parts.add().text = part[0]
             else:
-                parts.append(part)
+                parts.add().CopyFrom(part)
 
 
 class Fold:
@@ -119,7 +119,7 @@ class Fold:
                 self._mark(update.artifact.artifact_id, update.last_chunk)
             elif isinstance(record, Said):
                 self._keep_question()
-                self._task.history.append(record.message)
+                self._task.history.add().CopyFrom(record.message)
             else:
                 self.checkpoint = record.data
 
@@ -153,5 +153,5 @@ class Fold:
         """A question joins the history once it is answered or dropped. Progress notes do not."""
         status = self.status
         if status.message is not None and status.state in WAITING:
-            self._task.history.append(status.message)
+            self._task.history.add().CopyFrom(status.message)
             self.status = Status(status.state, status.time)

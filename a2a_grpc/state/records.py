@@ -89,7 +89,7 @@ def text_event(
 
 
 def is_plain_text(part: pb.Part) -> bool:
-    return len(part.ListFields()) == 1 and part.HasField("text")
+    return part.HasField("text") and not (part.media_type or part.filename or part.HasField("metadata"))
 
 
 def count(records: list[Record]) -> int:
