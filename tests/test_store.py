@@ -252,6 +252,18 @@ async def test_a_webhook_is_a_queue_of_ranges_of_the_log(store):
     assert [(each.nonce, each.sent) for each in await store.claim_webhooks("p", 9)] == [("corrected", 5)]
 
 
+async def test_a_webhook_that_is_not_failing_goes_ahead_of_retries(store):
+    await store.renew("p", 600)
+    await store.commit([new("failing", webhook=hook("failing"))])
+    (failing,) = await store.claim_webhooks("p", 9)
+    await store.release_webhook(failing._replace(attempts=1), "p", 1e-6)
+    await store.commit([first := new("a", webhook=hook())])
+    (job,) = await store.claim_webhooks("p", 1)
+    await store.commit([then(first)])
+    await store.release_webhook(job._replace(sent=1), "p", 0)
+    assert [(await store.claim_webhooks("p", 1))[0].task_id for _ in range(2)] == ["a", "failing"]
+
+
 async def test_the_memory_store_counts_webhooks_against_its_capacity():
     store = MemoryStore(capacity=10_000)
     await store.commit([new("a", state=COMPLETED, owner=None)])

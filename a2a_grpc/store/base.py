@@ -9,8 +9,12 @@ from typing import NamedTuple
 
 from a2a_grpc import types as pb
 from a2a_grpc.errors import Unavailable
+from a2a_grpc.limits import DAY
 from a2a_grpc.state.fold import Snapshot
 from a2a_grpc.state.machine import TERMINAL
+
+# The delay of a webhook that has none. It goes ahead of retries, so those of a dead receiver hold up nobody else.
+AT_ONCE = -DAY
 
 
 class StoreDown(Unavailable):

@@ -14,7 +14,7 @@ from sortedcontainers import SortedList
 from a2a_grpc.limits import MEMORY_STORE_BYTES
 from a2a_grpc.state.fold import Snapshot
 from a2a_grpc.state.machine import TRANSITIONS
-from a2a_grpc.store.base import Entry, Head, Query, RetryKey, Store, Stored, Webhook, Write
+from a2a_grpc.store.base import AT_ONCE, Entry, Head, Query, RetryKey, Store, Stored, Webhook, Write
 
 Position: TypeAlias = tuple[int, str]  # (updated, id)
 
@@ -100,7 +100,7 @@ class MemoryStore(Store):
         if self._jobs and head.id in self._jobs:
             for job in self._jobs[head.id].values():
                 if job.due is None:
-                    self._schedule(job, 0)
+                    self._schedule(job, AT_ONCE)
             self.webhooks_due.set()
         return True
 
@@ -215,7 +215,7 @@ class MemoryStore(Store):
         job = _Job(webhook._replace(sent=sent, upto=upto, attempts=0))
         self._jobs.setdefault(webhook.task_id, {})[webhook.id] = job
         self._charge(webhook, 1)
-        self._schedule(job, 0 if sent < start else None)
+        self._schedule(job, AT_ONCE if sent < start else None)
 
     def _unregister(self, task_id: str, webhook_id: str) -> Webhook | None:
         if job := self._jobs.get(task_id, {}).pop(webhook_id, None):
@@ -256,7 +256,7 @@ class MemoryStore(Store):
         job = self._jobs.get(webhook.task_id, {}).get(webhook.id)
         if job and job.owner == owner and job.webhook.nonce == webhook.nonce:
             job.owner, job.webhook = None, job.webhook._replace(sent=webhook.sent, attempts=webhook.attempts)
-            self._schedule(job, delay if webhook.sent < self._tasks[webhook.task_id].head.seq else None)
+            self._schedule(job, (delay or AT_ONCE) if webhook.sent < self._tasks[webhook.task_id].head.seq else None)
 
 
 def _index(task: _Task, after: int) -> int:

@@ -13,7 +13,7 @@ from a2a_grpc.ids import new_id, now
 from a2a_grpc.state.fold import Snapshot
 from a2a_grpc.state.machine import TRANSITIONS
 from a2a_grpc.store import tallies
-from a2a_grpc.store.base import Entry, Fence, Head, Query, RetryKey, Store, Stored, Webhook, Write
+from a2a_grpc.store.base import AT_ONCE, Entry, Fence, Head, Query, RetryKey, Store, Stored, Webhook, Write
 
 T = TypeVar("T")
 Row: TypeAlias = Sequence[Any]
@@ -49,7 +49,8 @@ _MOVE = _overwrite("id", "state", "updated", "epoch", "seq", "owner", "size")
 _ADVANCE = _overwrite("id", "epoch", "seq", "size")  # touches no index
 _NEW_SNAPSHOT = _overwrite("task_id", "seq", "private", "task", "artifacts")
 _NEW_WEBHOOK = _overwrite("task_id, id", "config", "version", "nonce", "attempts", "owner")
-_NEW_WEBHOOK += ", due = CASE WHEN webhooks.due IS NOT NULL THEN now_micros() END"
+_AT_ONCE = f"now_micros() - {round(-AT_ONCE * 1e6)}"
+_NEW_WEBHOOK += f", due = CASE WHEN webhooks.due IS NOT NULL THEN {_AT_ONCE} END"
 _TALLY, _RECENT = "scope, shift, state, bucket", "scope, state, bucket, writer"
 _ADD_TALLY = f"ON CONFLICT ({_TALLY}) DO UPDATE SET total = tallies.total + excluded.total"
 _ADD_RECENT = f"ON CONFLICT ({_RECENT}) DO UPDATE SET total = recent_tallies.total + excluded.total"
@@ -228,7 +229,7 @@ class SqlStore(Store):
         def release() -> Transaction[None]:
             # With the task locked, a commit either shows in its seq here or finds the webhook idle and wakes it.
             for row in (yield _LOCK_HEADS, [webhook.task_id]):
-                wait = round(delay * 1e6) if webhook.sent < Head(*row).seq else None
+                wait = round((delay or AT_ONCE) * 1e6) if webhook.sent < Head(*row).seq else None
                 sql = """UPDATE webhooks SET owner = NULL, sent = $5, attempts = $6, due = now_micros() + $7
                     WHERE task_id = $1 AND id = $2 AND nonce = $3 AND owner = $4"""
                 yield sql, webhook.task_id, webhook.id, webhook.nonce, owner, webhook.sent, webhook.attempts, wait
@@ -293,7 +294,7 @@ def _commit(writes: Sequence[Write], writer: str) -> Transaction[tuple[list[bool
     if unused:  # their writes lost at the fence
         last.append(("DELETE FROM retry_keys WHERE key = ANY($1)", list(unused)))
     if may_have_webhooks := [*(before.keys() & after.keys()), *(task_id for task_id, _ in webhooks)]:
-        wake = "UPDATE webhooks SET due = now_micros() WHERE task_id = ANY($1) AND due IS NULL RETURNING 1"
+        wake = f"UPDATE webhooks SET due = {_AT_ONCE} WHERE task_id = ANY($1) AND due IS NULL RETURNING 1"
         last.append((wake, may_have_webhooks))
     return results, bool((yield last))
 
