@@ -79,8 +79,18 @@ async def test_without_the_old_version_the_card_is_pure(serve, http):
 
 async def test_a_card_can_be_cached(serve, http):
     url = (await serve(named("Ann"))).http_url + CARD
-    async with http.get(url) as first, http.get(url, headers={"If-None-Match": first.headers["ETag"]}) as second:
-        assert "max-age" in first.headers["Cache-Control"] and second.status == 304
+    async with http.get(url) as first:
+        tag, date = first.headers["ETag"], first.headers["Last-Modified"]
+        assert "max-age" in first.headers["Cache-Control"]
+    for conditions, status in [
+        ({"If-None-Match": tag}, 304),
+        ({"If-None-Match": f'"other", W/{tag}'}, 304),
+        ({"If-Modified-Since": date}, 304),
+        ({"If-Modified-Since": "Sat, 01 Jan 2000 00:00:00 GMT"}, 200),
+        ({"If-None-Match": '"other"', "If-Modified-Since": date}, 200),
+    ]:
+        async with http.get(url, headers=conditions) as again:
+            assert (again.status, again.headers["ETag"]) == (status, tag)
 
 
 async def test_every_interface_of_a_card_leads_to_its_own_agent(serve, http):
