@@ -28,6 +28,8 @@ def checked(headers: Mapping[str, str]) -> Headers:
     for name, value in headers.items():
         if not _NAME.fullmatch(name.lower()):
             raise ConfigurationError("a header's name takes only letters, digits, dots, dashes and underscores")
+        if name.lower().endswith("-bin"):
+            raise ConfigurationError(f"the header {name} cannot be sent: gRPC keeps names that end in -bin for bytes")
         if not (isinstance(value, str) and value.isascii() and value.isprintable()):
             raise ConfigurationError(f"the header {name} must be one line of ASCII text")
         result[name.lower()] = value.strip()

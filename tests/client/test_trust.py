@@ -257,3 +257,8 @@ async def test_a_failed_handshake_leads_only_to_another_secure_interface(serve, 
     async with connect(card(plain), ca=authority.path) as client:
         with pytest.raises(RemoteError, match="TLS_FAILED"):
             await client.send("hi")
+
+
+def test_a_header_that_grpc_cannot_carry_is_refused():
+    with pytest.raises(ConfigurationError, match="-bin"):
+        connect("grpc://127.0.0.1:1", headers={"x-trace-bin": "text"})
