@@ -31,10 +31,12 @@ TURN_SECONDS = 0.002
 # An agent that keeps the loop to itself for this long is named in a warning.
 BLOCKED_SECONDS = 0.5
 # Seconds for which the backlog may stay over its limit, and the share of that limit which it is then cut back to.
-BACKLOG_PATIENCE = 3.0
-BACKLOG_SHARE_KEPT = 0.05
-# Seconds that a burst of no more tasks than may run at once has to arrive and start draining.
-BURST_PATIENCE = 10.0
+BACKLOG_PATIENCE = 1.0
+BACKLOG_SHARE_KEPT = 0.1
+# Seconds without an excess after which an overload, or a burst, is over.
+BACKLOG_CALM_SECONDS = 1.0
+# The loop, or a listener, is behind when it is this many seconds late.
+LATE_SECONDS = 0.05
 # Events a second that agents with merge_chunks send at once, in one process. Past that, their chunks wait and merge.
 MERGED_EVENTS_PER_SECOND = 4_000
 MERGED_EVENTS_BURST = 200
@@ -131,8 +133,8 @@ class Limits:
     # For each caller in each process: requests a second, and running tasks. None is no limit.
     caller_rate: float | None = None
     caller_runs: int | None = None
-    # Calls that may stand waiting for the CPU, or for their first commit, before new tasks are refused.
-    backlog: int = 2_000
+    # Tasks that may stand waiting for the CPU, or for their first commit, before new tasks are refused.
+    backlog: int = 1_200
     # Between pings on a silent SSE stream or gRPC connection.
     keep_alive: float = 15.0
     # A connection this old is asked to make way for a new one. Calls that are open on it go on.

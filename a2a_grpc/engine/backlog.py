@@ -1,77 +1,95 @@
-"""Refuses new tasks while they arrive faster than they can be started, so that those let in stay quick.
-
-A burst is let through, because its backlog drains. Under overload the backlog stands or grows.
-"""
+"""While the loop is behind, new tasks queue here. A queue that stays too long is cut, so those let in stay quick."""
 
 import asyncio
 import logging
-import time
+from collections import deque
 from collections.abc import Callable
+from time import monotonic
 
 from a2a_grpc.errors import Overloaded
-from a2a_grpc.limits import BACKLOG_PATIENCE, BACKLOG_SHARE_KEPT, BURST_PATIENCE, Limits
+from a2a_grpc.limits import BACKLOG_CALM_SECONDS, BACKLOG_PATIENCE, BACKLOG_SHARE_KEPT, LATE_SECONDS
 
 log = logging.getLogger("a2a_grpc")
 
-# Seconds between looks at the queues.
-_CALM_PAUSE, _SHEDDING_PAUSE = 0.25, 0.05
-# A backlog this far below its peak is draining.
-_DRAINING = 0.9
-# A burst can take the loop longer than our patience to read, and then be stored all at once.
-_FEWEST_LOOKS = 4
+# Tasks that leave the queue in one turn of the loop: this many, and one in so many of those that wait.
+_GROUP, _ONE_IN = 16, 32
+_TURNS_TO_START = 3
+# A listener that is behind gets this many times as long as a group took, up to so many seconds.
+_LISTENER_SHARE, _LONGEST_WAY = 4, 0.5
 
 
 class Backlog:
-    def __init__(self, limits: Limits, unstored: Callable[[], int]) -> None:
+    def __init__(self, limit: int, unstored: Callable[[], int]) -> None:
         """`unstored` counts the runs that wait for their first commit."""
-        self.limit, self._burst, self._unstored = limits.backlog, limits.runs, unstored
-        self._queued = self._peak = self._arrived = 0
-        # Since the last look. Requests over HTTP come in waves, and a look can fall between two.
-        self._most_unstored = 0
-        self._looks_over = 0  # in a row, with the backlog over its limit
-        self._over_since = self._refused_at = 0.0
-        self._refused = False
-        self.queues: list[Callable[[], int]] = []  # each counts calls that a listener has not handed over yet
-        self.shedding = False
+        self._limit = self._allowed = limit
+        self._unstored = unstored
+        self._queue: deque[asyncio.Future[None]] = deque()
+        self._first_excess = self._last_excess = 0.0
+        self.filling = False  # a listener is handing over calls that have piled up in it
+        self.queueing = self.shedding = False
 
     @property
     def size(self) -> int:
-        return self._queued + self._unstored()
+        return len(self._queue) + max(self._unstored(), 0)
 
-    @property
-    def pause(self) -> float:
-        return _SHEDDING_PAUSE if self.shedding else _CALM_PAUSE
+    def turn(self) -> asyncio.Future[None]:
+        """To be waited for while `queueing`."""
+        self._queue.append(turn := asyncio.Future[None]())
+        return turn
 
     def admit(self) -> None:
-        """Or refuses. The oldest calls are the ones to go, as their callers are the likeliest to have left."""
-        self._arrived += 1
-        if (unstored := self._unstored()) > self._most_unstored:
-            self._most_unstored = unstored
-        if self.shedding:
-            size, self._queued = self._queued + unstored, max(self._queued - 1, 0)
-            if size > self.limit * BACKLOG_SHARE_KEPT:
-                self._refused = True
-                raise Overloaded("tasks are arriving faster than the server can start them", retry_after=1)
+        if self._unstored() >= self._allowed and self._refuses():
+            raise _refusal()
 
-    async def watch(self) -> None:
-        self.look(time.monotonic())
-        await asyncio.sleep(self.pause)
+    async def work(self) -> None:
+        try:
+            while True:
+                pause = 0 if self._queue and not self.filling else LATE_SECONDS
+                due = monotonic() + pause
+                await asyncio.sleep(pause)
+                self.queueing = bool(self._queue) or self.filling or monotonic() - due > LATE_SECONDS
+                self._advance()
+                if self.filling:
+                    await self._make_way()
+        finally:
+            self.queueing = False
+            while self._queue:
+                self._let_go()
 
-    def look(self, now: float) -> None:
-        self._queued = sum(count() for count in self.queues)
-        size, self._most_unstored = max(self.size, self._queued + self._most_unstored), 0
-        if self._refused:
-            self._refused, self._refused_at = False, now
-        if self.shedding or size <= self.limit:
-            self._looks_over = self._peak = self._arrived = 0
-            if self.shedding and now - self._refused_at > BACKLOG_PATIENCE:
-                self.shedding = False
+    async def _make_way(self) -> None:
+        """However slow the group that has just left, the listener gets most of the time."""
+        started = monotonic()
+        for _ in range(_TURNS_TO_START):
+            await asyncio.sleep(0)
+        now = monotonic()
+        until = now + min((now - started) * _LISTENER_SHARE, _LONGEST_WAY)
+        while self.filling and monotonic() < until:
+            await asyncio.sleep(LATE_SECONDS / 5)
+
+    def _advance(self) -> None:
+        if len(self._queue) > self._allowed and self._refuses():
+            while len(self._queue) > self._allowed:  # the oldest, as their callers are the likeliest to have left
+                self._let_go(_refusal())
+        elif self._first_excess and monotonic() - self._last_excess > BACKLOG_CALM_SECONDS:
+            if self.shedding:
                 log.warning("The overload is over")
-            return
-        if not self._looks_over:
-            self._over_since = now
-        self._looks_over, self._peak = self._looks_over + 1, max(self._peak, size)
-        patience = BACKLOG_PATIENCE if self._arrived + self._queued > self._burst else BURST_PATIENCE
-        if self._looks_over >= _FEWEST_LOOKS and now - self._over_since >= patience and size > self._peak * _DRAINING:
-            self.shedding, self._refused_at = True, now
-            log.warning("Overloaded: %d calls are waiting, so new tasks are refused when they cannot start soon", size)
+            self.shedding, self._allowed, self._first_excess = False, self._limit, 0.0
+        for _ in range(min(_GROUP + len(self._queue) // _ONE_IN, len(self._queue))):
+            self._let_go()
+
+    def _let_go(self, refusal: Overloaded | None = None) -> None:
+        if not (turn := self._queue.popleft()).done():
+            turn.set_exception(refusal) if refusal else turn.set_result(None)
+
+    def _refuses(self) -> bool:
+        """Takes note of an excess, which at first may be only a burst."""
+        now = self._last_excess = monotonic()
+        self._first_excess = self._first_excess or now
+        if not self.shedding and now - self._first_excess >= BACKLOG_PATIENCE:
+            self.shedding, self._allowed = True, max(int(self._limit * BACKLOG_SHARE_KEPT), 1)
+            log.warning("Overloaded: over %d tasks wait, so those that cannot start soon are refused", self._limit)
+        return self.shedding
+
+
+def _refusal() -> Overloaded:
+    return Overloaded("tasks are arriving faster than the server can start them", retry_after=1)

@@ -59,7 +59,8 @@ class Engine:
         self._by_caller = RunsByCaller(limits.caller_runs) if limits.caller_runs else None
         self.active: set[Run] = set() if self._by_caller is None else self._by_caller
         self.owned: dict[str, Run] = {}
-        self.backlog = Backlog(limits, lambda: len(self.active) - len(self.owned))
+        self.backlog = Backlog(limits.backlog, lambda: len(self.active) - len(self.owned) - self._deferred)
+        self._deferred = 0
         self.perform: Callable[[Run], Coroutine[Any, Any, None]] = Run.perform
         self._errands: set[asyncio.Task[Any]] = set()
         self.accepting = False
@@ -170,6 +171,10 @@ class Engine:
             raise Overloaded(f"the server is at its limit of {self.limits.runs} running tasks", retry_after=1)
         self.backlog.admit()
 
+    async def count_deferred(self) -> None:
+        """Such runs are unstored because they wait for their agent, not for us."""
+        self._deferred = sum(run.agent.defers_task and not run.journal.accepted for run in self.active)
+
     async def _prepare(self, submission: Submission) -> Run | str:
         """A run that is ready to start, or the id of the task that an earlier copy of this request went to."""
         message, scope = submission.request.message, submission.call.scope
@@ -178,6 +183,8 @@ class Engine:
         if submission.agent.defers_task and (earlier := await self._repeated(submission)):
             return earlier
         try:
+            if self.backlog.queueing:
+                await self.backlog.turn()
             if message.task_id:
                 stored = await find(self.store, scope, message.task_id)
                 head, fold = stored.head, Fold.restore(stored.snapshot, stored.tail)

@@ -30,6 +30,7 @@ _WATCH_TASKS = 1000
 # How often to look at every watched task, in case a hint was lost.
 _POLL_SECONDS = 2.0
 _RETRY_SECONDS = 0.5
+_DEFERRED_SECONDS = 0.25
 
 
 class Upkeep:
@@ -59,7 +60,9 @@ class Upkeep:
             self.repeat(self._watch, 0)
             self.repeat(self._poll, _POLL_SECONDS)
             self.repeat(engine.committer.check, CHECK_SECONDS)
-        self.repeat(engine.backlog.watch, 0)
+        self.repeat(engine.backlog.work, 0)
+        if any(agent.defers_task for agent in engine.agents.values()):
+            self.repeat(engine.count_deferred, _DEFERRED_SECONDS)
 
     async def stop(self) -> None:
         for job in self._jobs:

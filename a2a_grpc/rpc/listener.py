@@ -1,7 +1,7 @@
 """Our own gRPC server: the A2A service with health checks and reflection."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias
 
 import grpc
 from google.protobuf import descriptor_pool, duration_pb2
@@ -12,7 +12,6 @@ from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from a2a_grpc.errors import ConfigurationError
 from a2a_grpc.limits import MAX_TOKEN_BYTES, PING_TIMEOUT_SECONDS, Limits
-from a2a_grpc.rpc.queue import CallQueue
 from a2a_grpc.wire.protobuf import true_schemas
 
 AddServices: TypeAlias = Callable[[grpc.aio.Server], None]
@@ -50,25 +49,23 @@ def _milliseconds(seconds: float) -> int:
 
 class GrpcListener:
     def __init__(self, limits: Limits, add_services: AddServices, *, share_port: bool = False) -> None:
-        self._server = grpc.aio.server(options=server_options(limits, share_port=share_port))
-        self.queue = CallQueue(self._server)
-        counted = cast(grpc.aio.Server, self.queue)
+        self.server = grpc.aio.server(options=server_options(limits, share_port=share_port))
         self._health = health.aio.HealthServicer()
-        add_services(counted)
-        health_pb2_grpc.add_HealthServicer_to_server(self._health, counted)
-        self._names = _add_reflection(counted)
+        add_services(self.server)
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, self.server)
+        self._names = _add_reflection(self.server)
 
     def bind(self, address: str, credentials: grpc.ServerCredentials | None = None) -> int:
         try:
             if credentials:
-                return self._server.add_secure_port(address, credentials)
-            return self._server.add_insecure_port(address)
+                return self.server.add_secure_port(address, credentials)
+            return self.server.add_insecure_port(address)
         except RuntimeError:
             raise ConfigurationError(f"cannot listen for gRPC on {address}; is it in use?") from None
 
     async def start(self) -> None:
         await self.set_serving(False)
-        await self._server.start()
+        await self.server.start()
 
     async def set_serving(self, serving: bool) -> None:
         status = health_pb2.HealthCheckResponse.SERVING if serving else health_pb2.HealthCheckResponse.NOT_SERVING
@@ -76,7 +73,7 @@ class GrpcListener:
             await self._health.set(name, status)
 
     async def stop(self, grace: float) -> None:
-        await self._server.stop(grace)
+        await self.server.stop(grace)
 
 
 def _add_reflection(server: grpc.aio.Server) -> list[str]:

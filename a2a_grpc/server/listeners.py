@@ -9,8 +9,9 @@ from aiohttp import web
 from a2a_grpc.auth.tls import Certificates, Tls
 from a2a_grpc.engine.backlog import Backlog
 from a2a_grpc.engine.upkeep import Upkeep
-from a2a_grpc.limits import DAY, FAREWELL_SECONDS, LAME_DUCK_SECONDS, TLS_RELOAD_SECONDS
+from a2a_grpc.limits import DAY, FAREWELL_SECONDS, LAME_DUCK_SECONDS, LATE_SECONDS, TLS_RELOAD_SECONDS
 from a2a_grpc.rpc.listener import AddServices, GrpcListener
+from a2a_grpc.rpc.queue import watch_queue
 from a2a_grpc.server.address import Address
 from a2a_grpc.service.service import Service
 from a2a_grpc_bridge.listener import HttpListener
@@ -48,6 +49,7 @@ class Listeners:
         self,
         service: Service,
         add_services: AddServices,
+        backlog: Backlog,
         http_app: Callable[[], web.Application],
         metrics_app: Callable[[], web.Application],
         cleanup: AsyncExitStack,
@@ -58,6 +60,7 @@ class Listeners:
             cleanup.push_async_callback(listener.stop, FAREWELL_SECONDS)
             port = listener.bind(str(self.grpc), self._tls.for_grpc() if self._tls else None)
             self.grpc = self.grpc._replace(port=port)
+            watch_queue(listener.server, backlog, cleanup)
             await listener.start()
         if self.http:
             self.http = await self._open_http(self.http, http_app(), self._tls, cleanup)
@@ -73,20 +76,12 @@ class Listeners:
         port = await listener.start(*address, tls.for_http() if tls else None, share_port=self._share_ports)
         return address._replace(port=port)
 
-    def keep_up(self, upkeep: Upkeep, backlog: Backlog, connection_age: float) -> None:
+    def keep_up(self, upkeep: Upkeep, connection_age: float) -> None:
         if self._tls:
             upkeep.repeat(self._tls.reload, TLS_RELOAD_SECONDS)
         for listener in self._http:
             upkeep.repeat(listener.age_connections, connection_age / 2)
-            backlog.queues.append(listener.queued)
-        if self._grpc:
-            queue = self._grpc.queue
-
-            async def count_queued_calls() -> None:
-                await queue.watch(backlog)
-
-            upkeep.repeat(count_queued_calls, 0)
-            backlog.queues.append(lambda: queue.size(backlog))
+            upkeep.repeat(listener.accept_waiting, LATE_SECONDS)
 
     async def send_clients_away(self) -> None:
         """A client that kept its connection would be refused here for the whole drain, with other replicas ready."""

@@ -12,7 +12,6 @@ import uvloop
 
 from a2a_grpc.server.server import Server
 from a2a_grpc.server.supervisor import Link
-from a2a_grpc.telemetry.watchdog import watchdog
 
 log = logging.getLogger("a2a_grpc")
 
@@ -46,8 +45,7 @@ async def _serve(server: Server) -> None:
         link.report(announcement)
     else:
         log.info("%s", announcement)
-    with watchdog(agents):
-        await signals.acquire()
+    await signals.acquire()
     if not link:
         log.info("Shutting down")
     # A worker may well get one signal from its supervisor and one that was sent to the whole group.

@@ -31,6 +31,7 @@ from a2a_grpc.service.webhooks import Webhooks
 from a2a_grpc.store import create_store
 from a2a_grpc.store.base import Store
 from a2a_grpc.telemetry import require
+from a2a_grpc.telemetry.watchdog import watchdog
 from a2a_grpc.wire.operations import CURRENT, VERSIONS
 from a2a_grpc_bridge.access import Access, HostGuard
 from a2a_grpc_bridge.app import add_routes
@@ -177,7 +178,9 @@ class Server:
             cleanup.push_async_callback(upkeep.stop)
 
             # Bound before the engine starts, so that a server which cannot listen adopts no tasks.
-            await listeners.open(self.service, self.add_to_grpc, self._http_app, self._metrics_app, cleanup)
+            await listeners.open(
+                self.service, self.add_to_grpc, engine.backlog, self._http_app, self._metrics_app, cleanup
+            )
             if listeners.http and not listeners.http.path:  # a Unix socket is no address for a card
                 self._site.http_url = self.http_url
             if listeners.grpc and not listeners.grpc.path:
@@ -186,11 +189,12 @@ class Server:
             await upkeep.start()
             await self._report_health()
             upkeep.repeat(self._report_health, 0.5)
-            listeners.keep_up(upkeep, engine.backlog, engine.limits.connection_age)
+            listeners.keep_up(upkeep, engine.limits.connection_age)
             if listeners.metrics:
                 upkeep.repeat(self._metrics.sample, 0.5)
             if self._sender:
                 upkeep.repeat(self._sender.dispatch, 0)
+            cleanup.enter_context(watchdog(engine.agents.values()))
             self._cleanup = cleanup.pop_all()
 
     async def _report_health(self) -> None:

@@ -2,9 +2,9 @@
 
 import asyncio
 import logging
+import os
 import socket
-import struct
-import sys
+from contextlib import suppress
 from ssl import SSLContext
 from typing import Any
 
@@ -21,8 +21,6 @@ _log.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_inf
 _ACCEPT_QUEUE = 4096
 # Longer than the idle timeout of any usual proxy, so that it never sends a request into a connection as we close it.
 _IDLE_SECONDS = 3630.0
-# For a listening socket, Linux puts the length of the accept queue in this field of tcp_info.
-_TCP_INFO = struct.Struct("24xI")
 
 
 class HttpListener:
@@ -38,6 +36,9 @@ class HttpListener:
             max_field_size=2 * MAX_TOKEN_BYTES,
         )
         self._server: asyncio.Server | None = None
+        self._tls: SSLContext | None = None
+        self._sockets: list[socket.socket] = []
+        self._opening: set[asyncio.Task[None]] = set()
         self._seen: set[web.RequestHandler] = set()
         self._old: set[web.RequestHandler] = set()
         self.draining = False  # makes every connection old
@@ -54,21 +55,28 @@ class HttpListener:
         try:
             if path:
                 self._server = await loop.create_unix_server(protocol, path, **options)
-                return 0
-            self._server = await loop.create_server(protocol, host, port, reuse_port=share_port, **options)
+            else:
+                self._server = await loop.create_server(protocol, host, port, reuse_port=share_port, **options)
         except OSError as error:
             place = path or f"{host}:{port}"
             raise ConfigurationError(f"cannot listen for HTTP on {place}: {error.strerror or error}") from None
-        return int(self._server.sockets[0].getsockname()[1])
+        self._tls, self._sockets = tls, [socket.socket(fileno=os.dup(each.fileno())) for each in self._server.sockets]
+        for each in self._sockets:
+            each.setblocking(False)
+        return 0 if path else int(self._sockets[0].getsockname()[1])
 
-    def queued(self) -> int:
-        """Connections that wait to be accepted. Under overload, callers open one for each request that has to wait."""
-        sockets = self._server.sockets if self._server and sys.platform == "linux" else None
-        return sum(
-            _TCP_INFO.unpack(each.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size))[0]
-            for each in sockets or ()
-            if each.family != socket.AF_UNIX
-        )
+    async def accept_waiting(self) -> None:
+        """uvloop accepts one connection a turn. When turns are long, the rest would be neither served nor refused."""
+        for listening in self._sockets:
+            with suppress(OSError):  # there are no more, or we are out of files
+                for _ in range(_ACCEPT_QUEUE):
+                    self._opening.add(opening := asyncio.create_task(self._open(listening.accept()[0])))
+                    opening.add_done_callback(self._opening.discard)
+
+    async def _open(self, connection: socket.socket) -> None:
+        assert self._runner.server
+        with suppress(OSError):  # the handshake failed
+            await asyncio.get_running_loop().connect_accepted_socket(self._runner.server, connection, ssl=self._tls)
 
     async def age_connections(self) -> None:
         """Those that were already open at the last call will close after their next response, which says so."""
@@ -81,6 +89,10 @@ class HttpListener:
             response.headers["Connection"] = "close"
 
     async def stop(self) -> None:
+        for listening in self._sockets:
+            listening.close()
+        for opening in self._opening:
+            opening.cancel()
         if self._server:
             self._server.close()
         await self._runner.cleanup()

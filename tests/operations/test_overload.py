@@ -1,73 +1,44 @@
 import asyncio
+import time
 from collections import Counter
 
-import grpc
 import pytest
-from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from a2a_grpc import Limits
+from a2a_grpc import Agent, Limits
 from a2a_grpc.engine.backlog import Backlog
 from a2a_grpc.errors import Overloaded
-from a2a_grpc.limits import BACKLOG_PATIENCE
 from a2a_grpc.store.memory import MemoryStore
 from tests.support.callers import GrpcCaller, JsonRpcCaller, Refused
 from tests.support.tasks import eventually, state
 
 
-def after(sizes, seconds=1):
-    """A Backlog that has seen a listener's queue at these sizes, `seconds` apart."""
-    backlog = Backlog(Limits(), lambda: 0)
-    backlog.queues.append(iter([0, *sizes]).__next__)
-    for step in range(len(sizes) + 1):
-        backlog.look(step * seconds)
-    return backlog
+@pytest.fixture
+def impatient(monkeypatch):
+    monkeypatch.setattr("a2a_grpc.engine.backlog.BACKLOG_PATIENCE", 0)
 
 
-@pytest.mark.parametrize(
-    ("sizes", "sheds"),
-    [
-        ([2000] * 60, False),  # a closed loop of callers
-        (list(range(10_000, 0, -1000)), False),  # a burst
-        ([4000, 8000, 10_000, 8000, 6000, 4000, 0], False),  # one that takes a while to arrive
-        ([5000, 5000, 0] * 10, False),
-        ([*range(1000, 10_001, 1000), 9000, 8000, 7000], False),  # on a slow machine
-        (list(range(0, 8000, 500)), True),
-        ([4000, 8000, 12_000, 16_000], True),
-        ([5000] * 11, True),
-    ],
-)
-def test_only_a_backlog_that_does_not_drain_is_overload(sizes, sheds):
-    assert after(sizes).shedding == sheds
+async def outcomes_of_queueing(count):
+    backlog = Backlog(1000, lambda: 0)
+    turns = [backlog.turn() for _ in range(count)]
+    turns.pop().cancel()  # its caller has left
+    working = asyncio.create_task(backlog.work())
+    outcomes = await asyncio.gather(*turns, return_exceptions=True)
+    await eventually(lambda: not backlog.queueing and not backlog.shedding)
+    working.cancel()
+    return [isinstance(outcome, Overloaded) for outcome in outcomes]
 
 
-def test_a_burst_that_stalls_the_loop_is_not_overload():
-    assert not after([10_000, 10_000, 10_000], seconds=5).shedding
+async def test_a_queue_within_the_limit_is_served(impatient):
+    assert not any(await outcomes_of_queueing(1000))
 
 
-def test_waves_that_fall_between_looks_are_seen():
-    unstored = 0
-    backlog = Backlog(Limits(), lambda: unstored)
-    for second in range(11):
-        unstored = 5000
-        backlog.admit()
-        unstored = 0
-        backlog.look(second)
-    assert backlog.shedding
+async def test_a_longer_queue_loses_its_oldest(impatient):
+    assert await outcomes_of_queueing(1001) == [True] * 901 + [False] * 99
 
 
-def test_shedding_refuses_just_the_excess_and_then_ends():
-    backlog, refusals = after([5000] * 11), 0
-    for _ in range(5000):
-        try:
-            backlog.admit()
-        except Overloaded:
-            refusals += 1
-    assert refusals == 4900
-    backlog.queues.clear()
-    backlog.look(12)
-    assert backlog.shedding
-    backlog.look(13 + BACKLOG_PATIENCE)
-    assert not backlog.shedding
+async def test_a_burst_that_drains_in_time_is_served(monkeypatch):
+    monkeypatch.setattr("a2a_grpc.engine.backlog.BACKLOG_PATIENCE", 60)
+    assert not any(await outcomes_of_queueing(5000))
 
 
 async def press(caller, text, callers):
@@ -91,7 +62,7 @@ async def press(caller, text, callers):
 async def test_arrivals_that_outrun_the_cpu_are_refused(chores, kind):
     server = await chores("--store", "memory", "--max-backlog", "40", "--max-runs", "300")
     async with kind(server) as caller:
-        outcomes = await press(caller, "work 0.002", 200)
+        outcomes = await press(caller, "work 0.005", 200)
         assert outcomes.keys() == {"COMPLETED", "RESOURCE_EXHAUSTED"}
         await eventually(lambda: "Overloaded" in server.log)
         assert (await caller.list())["totalSize"] == outcomes["COMPLETED"]  # a refusal leaves nothing behind
@@ -115,45 +86,54 @@ async def test_arrivals_that_outrun_the_store_are_refused(serve, monkeypatch):
         assert {state(task) for task in tasks} == {"COMPLETED"}
 
 
-async def test_grpc_is_not_asked_for_its_queue_while_calls_are_sparse(serve, monkeypatch):
-    async def quick(ctx):
-        return "done"
+@pytest.mark.parametrize("kind", [GrpcCaller, JsonRpcCaller])
+async def test_callers_within_the_limit_are_served_however_slowly(serve, kind, impatient):
+    async def slow(ctx):
+        time.sleep(0.005)
 
-    queue, asked = (server := await serve(quick)).listeners._grpc.queue, []
-    monkeypatch.setattr(queue, "count", lambda: asked.append(1) or 0)
-    async with GrpcCaller(server) as caller:
-        for _ in range(3):
-            await asyncio.gather(caller.send("hello"), queue.watch(server._engine.backlog))
-    assert not asked
+    async def call_twice():
+        return [state(await caller.send("hello")) for _ in range(2)]
+
+    async with kind(await serve(slow, limits=Limits(backlog=60))) as caller:
+        assert await asyncio.gather(*(call_twice() for _ in range(50))) == [["COMPLETED"] * 2] * 50
 
 
-async def test_open_calls_are_not_a_backlog(serve, stack):
+async def test_a_burst_of_subscriptions_is_no_backlog(serve, stack, impatient):
     async def idle(ctx):
         await asyncio.Future()
 
-    server = await serve(idle)
-    caller = await stack.enter_async_context(GrpcCaller(server))
-    silent = asyncio.Event()
+    caller = await stack.enter_async_context(GrpcCaller(await serve(idle, limits=Limits(backlog=5))))
+    task = await caller.start("hello")
 
-    async def no_body():
-        await silent.wait()
-        yield b""
+    async def subscribe():
+        await anext(await stack.enter_async_context(caller.subscribe(task["id"])))
 
-    health = health_pb2_grpc.HealthStub(caller.channel)
-    calls = [caller.channel.stream_unary("/lf.a2a.v1.A2AService/GetTask")(no_body()) for _ in range(20)]
-    for _ in range(20):
-        await anext(await stack.enter_async_context(caller.send_stream("hello")))
-        calls.append(watch := health.Watch(health_pb2.HealthCheckRequest()))
-        await watch.read()
-        with pytest.raises(grpc.aio.AioRpcError):
-            await caller.channel.unary_unary("/no.Such/Method")(b"")
+    burst = asyncio.gather(*(subscribe() for _ in range(500)))
+    while not burst.done():
+        await caller.start("hello")
+    await burst
 
-    def is_empty():
-        return server.listeners._grpc.queue.count() == 0
 
-    await eventually(is_empty)
-    for call in calls:
-        call.cancel()
-    await eventually(is_empty)
-    await server.stop(0)
-    assert is_empty()
+async def test_runs_that_wait_for_their_agent_before_they_are_stored_are_no_backlog(serve, stack, impatient):
+    agent, go = Agent("Test", "Stores nothing before its first event"), asyncio.Event()
+    agent.defers_task = True
+
+    @agent.handler
+    async def late(ctx):
+        await go.wait()
+        return "done"
+
+    server = await serve(agent, limits=Limits(backlog=1))
+    caller, engine, sends = await stack.enter_async_context(GrpcCaller(server)), server._engine, []
+    for _ in range(3):
+        sends.append(asyncio.create_task(caller.send("hello")))
+        await eventually(lambda: len(engine.active) == len(sends) and not engine.backlog.size)
+    go.set()
+    assert [state(await send) for send in sends] == ["COMPLETED"] * 3
+
+
+async def test_a_server_without_a_temporary_folder_still_serves(serve, monkeypatch, tmp_path, caplog):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "missing"))
+    async with GrpcCaller(await serve(lambda ctx: "done")) as caller:
+        assert state(await caller.send("hello")) == "COMPLETED"
+    assert "TMPDIR" in caplog.text

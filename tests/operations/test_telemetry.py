@@ -226,3 +226,9 @@ async def test_an_agent_that_blocks_the_loop_is_named(chores, order, line):
     await eventually(lambda: "Agent chores has blocked the event loop" in server.log)
     assert server.log.count("has blocked") == 1 and "agents.py" in server.log and line in server.log
     assert (task["id"] in server.log) == (order != "block-early")
+
+
+async def test_an_embedded_server_names_it_too(serve, caplog):
+    async with GrpcCaller(await serve(chores_agent)) as caller:
+        await caller.send("block 1")
+    assert "Agent chores has blocked the event loop" in caplog.text
