@@ -1,3 +1,4 @@
+import signal
 from contextlib import AsyncExitStack
 
 import pytest
@@ -11,6 +12,9 @@ from tests.support.callers import CALLERS
 from tests.support.postgres import Pooler, Postgres
 from tests.support.process import ServerProcess
 from tests.support.programs import need
+
+# A shell starts a background job with SIGINT ignored, and the commands that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=100)
 settings.load_profile("seeded")
