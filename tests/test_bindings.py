@@ -232,7 +232,7 @@ async def test_rest_reads_its_query_and_trusts_its_path(http, stack, server):
     status, body = await rest(http, "GET", "/tasks?pageSize=many")
     assert status == 400 and body["error"]["message"].startswith("pageSize: ")
     assert (await rest(http, "POST", f"/tasks/{first['id']}:cancel", json={"id": second["id"]}))[1]["id"] == first["id"]
-    assert (await rest(http, "POST", f"/tasks/{first['id']}:cancel"))[0] == 200  # with no body
+    assert (await rest(http, "POST", f"/tasks/{first['id']}:cancel"))[0] == 400
 
 
 @pytest.mark.parametrize("path", ["/message:send", "/v1/message:send"])

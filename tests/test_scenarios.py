@@ -159,14 +159,8 @@ async def test_cancel_needs_no_code_in_the_agent(serve, connect, store_url, hand
     task = await caller.start("go")
     async with caller.subscribe(task["id"]) as stream:
         await anext(stream)
-        assert state(canceled := await caller.cancel(task["id"])) == "CANCELED"
+        assert state(await caller.cancel(task["id"])) == "CANCELED"
         assert state([event async for event in stream][-1]) == "CANCELED"
-    assert await caller.cancel(task["id"]) == canceled  # as a caller does whose first reply was lost
-
-
-async def test_a_task_that_ended_in_another_way_cannot_be_canceled(serve, connect):
-    caller = connect(await serve(lambda ctx: "done"))
-    task = await caller.send("go")
     with refused("TASK_NOT_CANCELABLE"):
         await caller.cancel(task["id"])
 

@@ -115,8 +115,8 @@ class Engine:
         stored = await find(self.store, call.scope, task_id)
         if stored.head.state not in TERMINAL:
             stored = await asyncio.shield(self._spawn(self._cancel(agent, call, stored.head)))
-        if stored.head.state == CANCELED:  # perhaps by an earlier try, whose reply was lost
-            return current(stored)
+            if stored.head.state == CANCELED:
+                return current(stored)
         raise TaskNotCancelable(f"task {task_id} is already {state_name(stored.head.state)}")
 
     async def _cancel(self, agent: Agent, call: Call, head: Head) -> Stored:
