@@ -9,7 +9,8 @@ import apsw
 import psutil
 import pytest
 
-from a2a_grpc.limits import COMMIT_BYTES, MIB
+from a2a_grpc.limits import COMMIT_BYTES, MIB, Limits
+from a2a_grpc.store import create_store
 from tests.support.callers import GrpcCaller, Refused
 from tests.support.replicas import Hold
 from tests.support.tasks import eventually, output, reaches, refused, state, streamed_output
@@ -121,3 +122,31 @@ async def test_a_large_commit_is_given_longer_before_it_counts_as_hung(serve, st
         await sending
     hold.release()
     await eventually(lambda: server.ready)
+
+
+async def test_a_full_postgres_acknowledges_nothing_and_recovers(serve, stack, postgres, postgres_url):
+    caller = stack.push_async_exit(GrpcCaller(server := await serve(echo, postgres_url)))
+    kept = await caller.send("before")
+    postgres.sql(  # the error that it gives when a table cannot grow; reads and leases go on working
+        "CREATE FUNCTION a2a_grpc.no_room() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE disk_full; END'",
+        "CREATE TRIGGER no_room BEFORE INSERT ON a2a_grpc.snapshots EXECUTE FUNCTION a2a_grpc.no_room()",
+    )
+    with refused("UNAVAILABLE"):
+        await caller.send("during")
+    assert not server.ready
+    assert await caller.get(kept["id"]) == kept and (await caller.list())["totalSize"] == 1
+    postgres.sql("DROP TRIGGER no_room ON a2a_grpc.snapshots")
+    await eventually(lambda: server.ready)
+    assert output(await caller.send("after")) == "after"
+
+
+async def test_large_expired_tasks_are_deleted_in_bounded_pieces(serve, stack, sqlite_url):
+    async with GrpcCaller(server := await serve(lambda ctx: "x", sqlite_url)) as caller:
+        for _ in range(5):
+            await caller.send("x", {"text": " " * (COMMIT_BYTES // 3)})
+    await server.stop(0)
+    store, pieces = create_store(sqlite_url), []
+    Hold(store, "delete", lambda ids: pieces.append(len(ids)))
+    await serve(echo, store, limits=Limits(keep_finished=0.001))
+    await eventually(lambda: sum(pieces) == 5)
+    assert pieces == [2, 2, 1]
