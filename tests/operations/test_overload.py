@@ -1,15 +1,17 @@
 import asyncio
+import socket
 import time
 from collections import Counter
 
 import pytest
 
-from a2a_grpc import Agent, Limits
+from a2a_grpc import Agent, Limits, Tls
 from a2a_grpc.engine.backlog import Backlog
 from a2a_grpc.errors import Overloaded
 from a2a_grpc.store.memory import MemoryStore
 from tests.support.callers import GrpcCaller, JsonRpcCaller, Refused
 from tests.support.tasks import eventually, state
+from tests.trust.authority import Authority
 
 
 @pytest.fixture
@@ -137,3 +139,17 @@ async def test_a_server_without_a_temporary_folder_still_serves(serve, monkeypat
     async with GrpcCaller(await serve(lambda ctx: "done")) as caller:
         assert state(await caller.send("hello")) == "COMPLETED"
     assert "TMPDIR" in caplog.text
+
+
+async def test_connections_that_the_loop_has_not_accepted_are_taken_at_once_and_keep_their_tls(serve, tmp_path):
+    ca = Authority(tmp_path)
+    server = await serve(lambda ctx: "done", tls=Tls(*ca.server()))
+    listeners = server.listeners
+    waiting = [socket.create_connection(("127.0.0.1", listeners.http.port)) for _ in range(5)]
+    await listeners._http[0].accept_waiting()
+    assert len(listeners._http[0]._opening) == 5
+    for each in waiting:
+        reader, writer = await asyncio.open_connection(sock=each, ssl=ca.http_client(), server_hostname="localhost")
+        writer.write(b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n")
+        assert b"200" in await reader.readline()
+        writer.close()
