@@ -3,6 +3,7 @@
 import base64
 import gzip
 import json
+from importlib.metadata import version
 
 import aiohttp
 import grpc
@@ -14,6 +15,8 @@ from a2a_grpc import types as pb
 from a2a_grpc.limits import MAX_NESTING, MIB
 from tests.support.callers import GrpcCaller, JsonRpcCaller, message
 from tests.support.tasks import collect, output, refused, state
+
+PROTOBUF = tuple(map(int, version("protobuf").split(".")[:2]))
 
 
 async def mirror(ctx):
@@ -151,6 +154,7 @@ async def test_malformed_protobuf(rpc):
     assert caught.value.code == grpc.StatusCode.INVALID_ARGUMENT
 
 
+@pytest.mark.skipif(PROTOBUF < (7, 35), reason="an older protobuf does not say why it cannot parse")
 async def test_protobuf_nested_past_what_it_can_parse(rpc):
     request = json_format.ParseDict({"message": message("a")}, pb.SendMessageRequest())
     request.metadata.update(nested(40))
