@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from a2a_grpc.client.runs import Run as Run
     from a2a_grpc.client.runs import Stream as Stream
     from a2a_grpc.errors import A2AError as A2AError
+    from a2a_grpc.errors import ConfigurationError as ConfigurationError
     from a2a_grpc.errors import PermissionDenied as PermissionDenied
     from a2a_grpc.errors import RemoteError as RemoteError
     from a2a_grpc.errors import TaskCanceled as TaskCanceled
@@ -71,7 +72,7 @@ _PUBLIC = {
     "client.credentials": "ClientCredentials",
     "client.delegation": "Delegate",
     "client.runs": "Run Stream",
-    "errors": "A2AError PermissionDenied Unauthenticated UntrustedCard "
+    "errors": "A2AError ConfigurationError PermissionDenied Unauthenticated UntrustedCard "
     "RemoteError TaskCanceled TaskFailed TaskRejected",
     "limits": "Limits",
     "push.receiver": "PushReceiver",

@@ -11,6 +11,7 @@ from a2a_grpc.store.base import RetryKey
 from a2a_grpc.validate import check_id
 
 _IMPLIED_TYPES = {"text": "text/plain", "data": "application/json"}
+_UUID_TIME = len("01234567-89ab")
 
 
 def check_input_modes(agent: Agent, message: pb.Message) -> None:
@@ -38,7 +39,9 @@ def retry_key(message: pb.Message, call: Call) -> RetryKey | None:
         check_id(given, "Idempotency-Key")
     # Without a header the key is the message itself, id and content. The caller is in it, because scopes can be shared.
     caller = call.principal.identity if call.principal else ""
-    return RetryKey(_digest(f"{call.scope}\0{caller}\0{given or ''}\0{'' if given else digest}".encode()), digest, "")
+    key = _digest(f"{call.scope}\0{caller}\0{given or ''}\0{'' if given else digest}".encode())
+    # The prefix keeps keys that grow with time, as our client's do, on a few pages of the store's index.
+    return RetryKey((given or message.message_id)[:_UUID_TIME] + key, digest, "")
 
 
 def _digest(data: bytes) -> str:

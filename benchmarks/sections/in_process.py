@@ -8,9 +8,11 @@ from a2a_grpc.state.fold import Fold
 from a2a_grpc.state.machine import COMPLETED, INPUT_REQUIRED, SUBMITTED, WORKING
 from a2a_grpc.state.records import Status, Text
 from a2a_grpc.wire.formats import JSON, PROTOBUF
+from a2a_grpc.wire.protojson import dumps, from_json, loads
 from benchmarks.bench import in_this_process
 from benchmarks.generated import require, saying
 from benchmarks.section import Section
+from benchmarks.servers.floor import canned
 from benchmarks.servers.ours import agent
 from benchmarks.servers.script import CHUNK
 
@@ -36,6 +38,19 @@ async def _appends():
 
 async def _replay():
     require(Fold.restore(_EMPTY, [_LOG]).snapshot(102).artifacts.count(CHUNK.encode()) == 100)
+
+
+_REQUEST, _REPLY = dumps(saying("reply")), canned()[0].SerializeToString()
+
+
+async def _read_json():
+    for _ in range(100):
+        from_json(loads(_REQUEST), pb.SendMessageRequest)
+
+
+async def _write_json():
+    for _ in range(100):
+        dumps(pb.SendMessageResponse.FromString(_REPLY))
 
 
 async def _measure(bench):
@@ -65,6 +80,8 @@ async def _measure(bench):
         "State machine: a transition": _transitions,
         "State machine: an appended chunk": _appends,
         "State machine: a record replayed from the log": _replay,
+        "JSON: reading a task's request": _read_json,
+        "JSON: writing its reply": _write_json,
         "Service: a task": None,
         "Service: an event as protobuf": PROTOBUF,
         "Service: an event as JSON": JSON,

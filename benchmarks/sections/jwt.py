@@ -40,7 +40,8 @@ JWT = Section(
     "jwt",
     "A repeated JWT",
     "gRPC tasks, each with its own message id. An authenticated caller's message is always deduplicated, which "
-    "commits its retry key before the agent runs. The middle row does that too, with no token.",
+    "on SQLite commits its retry key before the agent runs, so a quick task takes two commits. The middle row does "
+    "that too, with no token, as our client always does.",
     _measure,
     CPU,
     [
