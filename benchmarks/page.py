@@ -38,6 +38,17 @@ make bench ARGS='versus --quick --row a2a-grpc --row floor --column "gRPC task"'
   within a section. A case that fails a check shows no figure.
 - "Flat" and "linear" are taken to mean that a unit's cost grows by at most 1.3x, "no growth" in memory at most 1.1x,
   and "no stall" that no call takes over 100 ms.
+
+## Where the time goes
+
+- A task costs its binding's floor, plus the service and, over HTTP, the JSON codec (both under
+  [In process](#in-process)), plus the routing. The service's share is spread over some hundred small Python calls, with
+  no hot spot. That sum is what stands between JSON-RPC tasks and their goals.
+- A gRPC event is nearly all grpc.aio's own cost for a message. A goal that would put it under the floor cannot be met
+  with one event to a chunk; [merged chunks](#merged-chunks) and the [multiplex binding](#many-calls-on-one-stream) are
+  the ways around that cost.
+- On a virtual machine, the first touch of a page of memory can cost ten times more at one moment than at the next. That
+  moves the rows which grow the process: the memory store's, and those of 10 MB files.
 """
 
 

@@ -153,7 +153,7 @@ async def test_calls_that_end_in_the_warm_up_are_left_out():
 
     plan = Plan([make_payload("hi")], concurrency=1, warmup=1000.1, calls=3)
     tally = await Generator(plan, None, scenario=scenario).run(begin - 1000)
-    assert tally.succeeded in (3, 4)  # one may straddle the end of the warm-up
+    assert tally.succeeded == 3  # not counting one that straddles the end of the warm-up
     assert made[0] > begin + 0.09 or len(made) > tally.succeeded
 
 

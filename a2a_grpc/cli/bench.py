@@ -56,7 +56,7 @@ def bench(
     rate: Annotated[float | None, _option("Pace", "Begin this many calls a second, whatever the agent does.")] = None,
     duration: Annotated[float, _time("Pace", "How long to measure.")] = 10,
     warmup: Annotated[float, _time("Pace", "How long to load the agent before that.")] = 2,
-    calls: Annotated[int | None, _option("Pace", "Begin at most this many after the warm-up.")] = None,
+    calls: Annotated[int | None, _option("Pace", "Make at most this many after the warm-up.")] = None,
     processes: Annotated[int, _option("Pace", "Generator processes, which share the calls.", max=256)] = 1,
     save: Annotated[Path | None, _option("Results", "Write the result as JSON, for bench-compare.")] = None,
     html: Annotated[Path | None, _option("Results", "Write a report with plots.")] = None,

@@ -85,13 +85,17 @@ class Generator:
             async with asyncio.timeout(left):
                 await self._scenario(attempt)
         except Exception as error:
-            self._failed(*_classify(error, plan.timeout))
+            self._failed(due, *_classify(error, plan.timeout))
             return False
         self._succeeded(attempt, due)
         return True
 
-    def _failed(self, kind: str, detail: str) -> None:
-        if (now := monotonic()) >= self._start:
+    def _counts(self, due: float, now: float) -> bool:
+        """With a set number of calls, those of the warm-up stay out even if they end after it."""
+        return (due if self._plan.calls else now) >= self._start
+
+    def _failed(self, due: float, kind: str, detail: str) -> None:
+        if self._counts(due, now := monotonic()):
             tally = self.tally
             kind = kind[:60] if kind[:60] in tally.errors or len(tally.errors) < _ERROR_KINDS else "OTHER"
             tally.errors[kind] += 1
@@ -99,7 +103,7 @@ class Generator:
             tally.slices[self._slice_of(now)].failed += 1
 
     def _succeeded(self, attempt: Attempt, due: float) -> None:
-        if (now := monotonic()) < self._start:
+        if not self._counts(due, now := monotonic()):
             return
         tally, timings = self.tally, self.tally.timings
         tally.succeeded += 1

@@ -16,7 +16,8 @@ POSTGRES = Section(
     "postgres",
     "PostgreSQL",
     "The tasks and events of the side-by-side table, on one local database with default settings. The database shares "
-    "the cores, and its own CPU is not counted. a2a-sdk has its plain task store and 16 connections.",
+    "the cores, and its own CPU is not counted. a2a-sdk has its plain task store and 16 connections. "
+    "a2a-grpc's one process is out of CPU at these rates, so they are the least that one such database can carry.",
     lambda bench: bench.side_by_side(
         {_OURS: lambda bench: processes.ours(bench.postgres()), _SDK: lambda bench: processes.sdk(bench.postgres())},
         WORKLOADS,

@@ -116,16 +116,22 @@ _KEPT, _EXPIRING = "nothing expires", "all expire at once"
 async def _expiry(bench):
     archive = Archive(bench.scale(300_000))
     url = await archive.fill(bench.sqlite())
-    old = pb.ListTasksRequest(status=FAILED, page_size=1)
+    recent = _timestamp(now() - int(DAY * 1e6))
+
+    async def old_tasks(caller):
+        requests = pb.ListTasksRequest(), pb.ListTasksRequest(status_timestamp_after=recent)
+        every, new = [(await caller.call("ListTasks", request)).total_size for request in requests]
+        return every - new
+
     for row, options in bench.rows({_KEPT: (), _EXPIRING: ("--keep-finished", "1d")}).items():
         server = await bench.serve(processes.ours(url, *options))
         caller = await connect(bench, server)
         await generate(caller, calls=50)
-        before = (await caller.call("ListTasks", old)).total_size
+        before = await old_tasks(caller)
         figures = await generate(caller, rate=200, duration=0.3 if bench.quick else 3, concurrency=1000)
-        after = (await caller.call("ListTasks", old)).total_size
+        after = await old_tasks(caller)
         require(not options or after < before or bench.quick, "nothing expired during the run")
-        bench.record(row, "gRPC task", **figures, expired=(before - after) * _FAILED_ONE_IN)
+        bench.record(row, "gRPC task", **figures, expired=before - after)
         server.stop()
 
 
