@@ -1,6 +1,7 @@
 """The ways to write a handler, and to get one wrong."""
 
 import asyncio
+import contextlib
 import contextvars
 import datetime
 import sqlite3
@@ -94,6 +95,20 @@ async def test_state_that_would_not_come_back_the_same_fails_the_task(run, value
 
     task = await (await run(handler)).send("go")
     assert state(task) == "FAILED" and "ctx.state" in status_text(task)
+
+
+async def test_refused_output_does_not_make_a_later_run_overwrite_an_artifact(run):
+    async def handler(ctx):
+        with contextlib.suppress(Exception):
+            await ctx.emit({"n": float("nan")} if ctx.text == "a" else None)
+        await ctx.emit(ctx.text)
+        raise InputRequired("?")
+
+    caller = await run(handler)
+    task = await caller.send("a")
+    for turn in "bcd":
+        task = await caller.send(turn, taskId=task["id"])
+    assert output(task) == "abcd"
 
 
 async def test_state_is_private_and_survives_each_turn(run, store_url):

@@ -108,6 +108,11 @@ class Outbox:
             if opens:
                 self.named[""], self.open[record.artifact_id] = record.artifact_id, None
 
+    def number_after(self, artifact_ids: Iterable[str]) -> None:
+        """Not by their count: output that was refused has used up a number too."""
+        numbers = (each.removeprefix(f"{self._task_id}.") for each in artifact_ids if each.startswith(self._task_id))
+        self.made = max((int(number) for number in numbers if number.isdecimal()), default=0)
+
     def _next_id(self) -> str:
         self.made += 1
         return f"{self._task_id}.{self.made}"

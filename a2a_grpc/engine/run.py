@@ -89,7 +89,9 @@ class Run:
         self.stop_reason = ""
         self.instead: pb.Message | A2AError | None = None  # an adapter's answer in place of a task
         outbox = Outbox(head.id, head.context_id, head.size, host.limits.task_bytes)
-        outbox.made, outbox.merges = len(fold.artifacts), agent.merge_chunks
+        outbox.merges = agent.merge_chunks
+        if fold.artifacts:
+            outbox.number_after(fold.artifacts)
         if agent.schemas:
             outbox.check = partial(agent.schemas.check_output, skill_of(fold.history[0]))
         self.journal = Journal(host.committer, head, fold, outbox, self._journal_changed)
