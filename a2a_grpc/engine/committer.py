@@ -7,7 +7,6 @@ from collections import deque
 from collections.abc import Callable
 from typing import Protocol
 
-from a2a_grpc.errors import Unavailable
 from a2a_grpc.limits import COMMIT_BYTES, MERGED_EVENTS_BURST, MERGED_EVENTS_PER_SECOND, MIB
 from a2a_grpc.state.records import Record
 from a2a_grpc.store.base import Head, Store, StoreDown, Write
@@ -19,10 +18,6 @@ _FIRST_RETRY, _LONGEST_RETRY = 0.05, 1.0
 _PATIENCE = 4
 # They also stop waiting for a commit that is still under way after this many checks, and one for each MiB.
 CHECK_SECONDS, _CHECKS = 0.5, 10
-
-
-def store_unavailable() -> Unavailable:
-    return StoreDown()
 
 
 class Writer(Protocol):
@@ -50,7 +45,7 @@ class _OneWrite:
 
     def stall(self) -> None:
         if not self.result.done():
-            self.result.set_exception(store_unavailable())
+            self.result.set_exception(StoreDown())
 
 
 class Committer:
@@ -96,7 +91,7 @@ class Committer:
 
     async def submit(self, write: Write, records: list[Record]) -> bool:
         if not self.healthy:
-            raise store_unavailable()
+            raise StoreDown()
         writer = _OneWrite(write, records)
         self.schedule(writer)
         return await writer.result

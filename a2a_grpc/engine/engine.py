@@ -14,7 +14,7 @@ from a2a_grpc.call import Call
 from a2a_grpc.engine import saved
 from a2a_grpc.engine.backlog import Backlog
 from a2a_grpc.engine.callers import RunsByCaller
-from a2a_grpc.engine.committer import Committer, store_unavailable
+from a2a_grpc.engine.committer import Committer
 from a2a_grpc.engine.reading import current, fill, find
 from a2a_grpc.engine.run import Run, report_failure
 from a2a_grpc.engine.streams import Feeds, Stream, TaskStream
@@ -32,7 +32,7 @@ from a2a_grpc.limits import EVENT_BYTES, Limits
 from a2a_grpc.state.fold import Fold, Snapshot
 from a2a_grpc.state.machine import AT_REST, CANCELED, SUBMITTED, TERMINAL, state_name
 from a2a_grpc.state.records import Record, Status, encode
-from a2a_grpc.store.base import Fence, Head, RetryKey, Store, Stored, Webhook, Write
+from a2a_grpc.store.base import Fence, Head, RetryKey, Store, Stored, StoreDown, Webhook, Write
 
 T = TypeVar("T")
 
@@ -166,7 +166,7 @@ class Engine:
         if not self.accepting:
             raise Unavailable("the server is starting or shutting down", retry_after=1)
         if not self.committer.healthy:
-            raise store_unavailable()
+            raise StoreDown()
         if len(self.active) >= self.limits.runs:
             raise Overloaded(f"the server is at its limit of {self.limits.runs} running tasks", retry_after=1)
         self.backlog.admit()

@@ -3,13 +3,13 @@
 import asyncio
 from collections.abc import Callable
 
-from a2a_grpc.engine.committer import Committer, store_unavailable
+from a2a_grpc.engine.committer import Committer
 from a2a_grpc.engine.outbox import Outbox
 from a2a_grpc.limits import SNAPSHOT_TAIL_BYTES
 from a2a_grpc.state.fold import Fold, Snapshot
 from a2a_grpc.state.machine import AT_REST, TERMINAL
 from a2a_grpc.state.records import Record, count, encode
-from a2a_grpc.store.base import Fence, Head, RetryKey, Webhook, Write
+from a2a_grpc.store.base import Fence, Head, RetryKey, StoreDown, Webhook, Write
 
 # What reading one more entry costs, in bytes of snapshot.
 _ENTRY_COST = 256
@@ -117,7 +117,7 @@ class Journal:
 
     def stall(self) -> None:
         if not self.accepted and self._reply is not None and not self._reply.done():
-            self._reply.set_exception(store_unavailable())
+            self._reply.set_exception(StoreDown())
 
     def lose(self) -> None:
         self.lost = True

@@ -13,6 +13,7 @@ from google.protobuf.message import Message
 
 from a2a_grpc import types as pb
 from a2a_grpc._pb import v03_pb2 as old
+from a2a_grpc.state.machine import INPUT_REQUIRED, TERMINAL
 from a2a_grpc.wire.formats import JSON, PROTOBUF, Format, JsonFormat, ProtobufFormat
 from a2a_grpc.wire.legacy.calls import JSONRPC_SHAPES, REST_SHAPES, Shape
 from a2a_grpc.wire.legacy.cards import as_legacy_protojson
@@ -67,8 +68,7 @@ _LEGACY_NAMES = {
 }
 
 # The states that 0.3 marks `final`, because the stream is sure to close after them.
-_ENDED = {pb.TASK_STATE_COMPLETED, pb.TASK_STATE_FAILED, pb.TASK_STATE_CANCELED, pb.TASK_STATE_REJECTED}
-_FINAL = {"SubscribeToTask": _ENDED, "SendStreamingMessage": _ENDED | {pb.TASK_STATE_INPUT_REQUIRED}}
+_FINAL = {"SubscribeToTask": TERMINAL, "SendStreamingMessage": TERMINAL | {INPUT_REQUIRED}}
 
 
 def _json(kind: type[Message]) -> Codec:
