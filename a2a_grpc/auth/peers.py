@@ -9,6 +9,7 @@ from ipaddress import ip_network
 from cryptography import x509
 
 from a2a_grpc import types as pb
+from a2a_grpc.arguments import as_list
 from a2a_grpc.auth.guard import Scheme
 from a2a_grpc.auth.network import parse_ip
 from a2a_grpc.call import Call, Principal
@@ -24,7 +25,7 @@ class _PeerScheme(Scheme):
     declaration: pb.SecurityScheme | None = pb.SecurityScheme(mtls_security_scheme={})
 
     def __init__(self, allow: Sequence[str], name: str) -> None:
-        self.name, self._allow = name, [allow] if isinstance(allow, str) else list(allow)
+        self.name, self._allow = name, as_list(allow)
         self._admit = lru_cache(maxsize=1024)(self._judge)
 
     def _judge(self, who: str) -> Principal:
@@ -54,7 +55,7 @@ class Sidecar(_PeerScheme):
     ) -> None:
         super().__init__(allow, name)
         try:
-            self._peers = [ip_network(peer) for peer in ([peers] if isinstance(peers, str) else peers)]
+            self._peers = [ip_network(peer) for peer in as_list(peers)]
         except ValueError as error:
             raise ConfigurationError(f"{name} takes addresses or networks such as 127.0.0.6: {error}") from None
         if not self._peers or any(network.prefixlen == 0 for network in self._peers):

@@ -13,6 +13,7 @@ from joserfc.errors import ClaimError, ExpiredTokenError, JoseError
 from joserfc.jwt import JWTClaimsRegistry
 
 from a2a_grpc import types as pb
+from a2a_grpc.arguments import as_list
 from a2a_grpc.auth.guard import Scheme, UnknownCredential, credential
 from a2a_grpc.auth.jose import ALGORITHMS, MALFORMED, KeySource, Registry, matching, read_keys
 from a2a_grpc.auth.jwks import Jwks
@@ -40,7 +41,7 @@ class Jwt(Scheme):
         algorithms: Collection[str] = ALGORITHMS,
         name: str = "jwt",
     ) -> None:
-        audiences = [audience] if isinstance(audience, str) else list(audience or ())
+        audiences = [] if audience is None else as_list(audience)
         if not (issuer and audiences and all(audiences)):
             raise ConfigurationError(f"{name} needs an issuer and an audience, or tokens meant for others would pass")
         if isinstance(keys, str) and keys.startswith(("https://", "http://")):

@@ -6,13 +6,14 @@ from datetime import datetime
 from typing import Any, Self, Unpack
 
 from a2a_grpc import types as pb
+from a2a_grpc.arguments import as_list
 from a2a_grpc.client import runs
 from a2a_grpc.client.credentials import Credentials, checked
 from a2a_grpc.client.discovery import Target, choose_interfaces, find_card
 from a2a_grpc.client.following import checked_task
 from a2a_grpc.client.link import Effort, Link, Settings
 from a2a_grpc.client.network import FilePath, Network
-from a2a_grpc.client.options import CallOptions, SendOptions, as_list, check_names, webhook_config
+from a2a_grpc.client.options import CallOptions, SendOptions, check_names, webhook_config
 from a2a_grpc.client.runs import Run, Stream
 from a2a_grpc.errors import ConfigurationError, RemoteError, UntrustedCard
 from a2a_grpc.ids import new_id

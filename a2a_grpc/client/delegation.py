@@ -17,9 +17,10 @@ from a2a_grpc.agent.agent import Agent
 from a2a_grpc.agent.content import Progress, to_part
 from a2a_grpc.agent.context import Cancellation, Context, RunEnded
 from a2a_grpc.agent.outcomes import AuthRequired, InputRequired
+from a2a_grpc.arguments import as_list
 from a2a_grpc.client.client import Client, ConnectOptions, connect
 from a2a_grpc.client.discovery import Target
-from a2a_grpc.client.options import SendOptions, as_list, call_options
+from a2a_grpc.client.options import SendOptions, call_options
 from a2a_grpc.client.runs import Run, Stream
 from a2a_grpc.errors import RemoteError, TaskFailed
 from a2a_grpc.limits import DELEGATE_CANCEL_SECONDS

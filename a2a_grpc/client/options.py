@@ -5,6 +5,7 @@ from typing import Any, TypedDict
 
 from a2a_grpc import types as pb
 from a2a_grpc.agent.content import to_message, to_metadata
+from a2a_grpc.arguments import as_list
 from a2a_grpc.client.credentials import Credentials, checked
 from a2a_grpc.client.link import Effort
 from a2a_grpc.ids import new_id
@@ -77,7 +78,3 @@ def webhook_config(webhook: "str | pb.TaskPushNotificationConfig") -> pb.TaskPus
     if isinstance(webhook, str):
         return pb.TaskPushNotificationConfig(url=webhook)
     return pb.TaskPushNotificationConfig.FromString(webhook.SerializeToString())
-
-
-def as_list(given: Sequence[str]) -> Sequence[str]:
-    return [given] if isinstance(given, str) else given

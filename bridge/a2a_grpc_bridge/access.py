@@ -7,6 +7,7 @@ from ipaddress import ip_network
 
 from aiohttp import web
 
+from a2a_grpc.arguments import as_list
 from a2a_grpc.auth.network import parse_ip
 from a2a_grpc.call import Entrance
 from a2a_grpc.cards.site import host_of, is_local, split_url
@@ -17,21 +18,17 @@ _EXPOSED = "A2A-Extensions, X-A2A-Extensions, ETag, Retry-After, WWW-Authenticat
 _FORWARDED = "Forwarded, X-Forwarded-Host, X-Forwarded-Proto, X-Forwarded-Prefix"
 
 
-def _listed(values: Iterable[str]) -> list[str]:
-    return [values] if isinstance(values, str) else list(values)
-
-
 class Access:
     def __init__(
         self, allowed_hosts: Iterable[str] = (), trusted_proxies: Iterable[str] = (), cors_origins: Iterable[str] = ()
     ) -> None:
-        self.hosts = {host_of(host) or _refuse(host, "a host name") for host in _listed(allowed_hosts)}
-        self.origins = {origin.lower().removesuffix("/") for origin in _listed(cors_origins)}
+        self.hosts = {host_of(host) or _refuse(host, "a host name") for host in as_list(allowed_hosts)}
+        self.origins = {origin.lower().removesuffix("/") for origin in as_list(cors_origins)}
         for origin in self.origins:
             if not _ORIGIN.fullmatch(origin):
                 _refuse(origin, "an origin such as https://app.example.com")
         try:
-            self._proxies = [ip_network(proxy, strict=False) for proxy in _listed(trusted_proxies)]
+            self._proxies = [ip_network(proxy, strict=False) for proxy in as_list(trusted_proxies)]
         except ValueError as error:
             raise ConfigurationError(f"a trusted proxy must be an IP address or network: {error}") from None
         # A cache in front must not give one caller the card that another's headers shaped.
