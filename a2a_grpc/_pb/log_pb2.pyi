@@ -21,12 +21,12 @@ class Record(_message.Message):
     OUTPUT_FIELD_NUMBER: _ClassVar[int]
     TEXT_FIELD_NUMBER: _ClassVar[int]
     CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
-    said: _v1_pb2.Message
+    said: bytes
     status: Status
     output: _v1_pb2.TaskArtifactUpdateEvent
     text: Text
     checkpoint: bytes
-    def __init__(self, said: _Optional[_Union[_v1_pb2.Message, _Mapping]] = ..., status: _Optional[_Union[Status, _Mapping]] = ..., output: _Optional[_Union[_v1_pb2.TaskArtifactUpdateEvent, _Mapping]] = ..., text: _Optional[_Union[Text, _Mapping]] = ..., checkpoint: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, said: _Optional[bytes] = ..., status: _Optional[_Union[Status, _Mapping]] = ..., output: _Optional[_Union[_v1_pb2.TaskArtifactUpdateEvent, _Mapping]] = ..., text: _Optional[_Union[Text, _Mapping]] = ..., checkpoint: _Optional[bytes] = ...) -> None: ...
 
 class Status(_message.Message):
     __slots__ = ("state", "time", "message", "ends_run", "metadata")

@@ -68,6 +68,10 @@ class Committer:
         self._checks = 0
         self._wakeup: asyncio.Future[None] | None = None
 
+    def start(self) -> asyncio.Task[None]:
+        self.loop = asyncio.get_running_loop()  # kept, because before Python 3.12 asking for it is a system call
+        return self.loop.create_task(self._work())
+
     def schedule(self, writer: Writer) -> None:
         self._queue.append(writer)
         if (wakeup := self._wakeup) is not None:
@@ -96,11 +100,10 @@ class Committer:
         self.schedule(writer)
         return await writer.result
 
-    async def work(self) -> None:
-        loop, queue = asyncio.get_running_loop(), self._queue
+    async def _work(self) -> None:
         while True:
-            if not queue:
-                self._wakeup = loop.create_future()
+            if not self._queue:
+                self._wakeup = self.loop.create_future()
                 await self._wakeup
             await self._commit_some()
 

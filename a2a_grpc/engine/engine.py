@@ -276,10 +276,9 @@ async def _until(condition: Callable[[], bool], seconds: float) -> None:
 def _new_task(scope: str, message: pb.Message) -> tuple[Head, Fold]:
     task_id = message.task_id = new_id()
     context_id = message.context_id = message.context_id or new_id()
-    task = pb.Task(id=task_id, context_id=context_id)
-    task.history.add().CopyFrom(message)  # `append` would serialize it and parse it again
-    status = Status(SUBMITTED, now())
-    return Head(task_id, scope, context_id, SUBMITTED, status.time, 0, 0, None, message.ByteSize()), Fold(task, status)
+    said, status = message.SerializeToString(), Status(SUBMITTED, now())
+    head = Head(task_id, scope, context_id, SUBMITTED, status.time, 0, 0, None, len(said))
+    return head, Fold(task_id, context_id, status, said)
 
 
 def _check_answerable(head: Head, message: pb.Message) -> None:

@@ -46,7 +46,7 @@ class Journal:
     def reply(self, *, result: bool) -> asyncio.Future[Snapshot | None]:
         """The task once the first write is stored, or with `result`, once it comes to rest. None if it was lost."""
         self._wants_result = result
-        self._reply = reply = asyncio.get_running_loop().create_future()
+        self._reply = reply = self._committer.loop.create_future()
         return reply
 
     def offer(self) -> None:
@@ -55,7 +55,7 @@ class Journal:
             self.touch()
         elif not self.busy and self._turn is None:
             if delay := self._committer.merging_delay():
-                self._turn = asyncio.get_running_loop().call_later(delay, self.touch)
+                self._turn = self._committer.loop.call_later(delay, self.touch)
             else:
                 self.touch()
 
@@ -74,7 +74,7 @@ class Journal:
         for _ in range(2):  # the write in flight, and then the one after it
             if self.lost or not self.busy:
                 return
-            self._flushes.append(waiter := asyncio.get_running_loop().create_future())
+            self._flushes.append(waiter := self._committer.loop.create_future())
             await waiter
 
     def take(self) -> tuple[Write, list[Record]]:

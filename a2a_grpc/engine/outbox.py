@@ -161,7 +161,8 @@ class Outbox:
             record = Text(artifact.artifact_id, [parts[0].text], closes=update.last_chunk)
             self.add(record, parts[0].ByteSize())
         else:
-            self.add(Output(update), update.ByteSize())
+            serialized = artifact.SerializeToString()
+            self.add(Output(update, serialized), len(serialized) + update.metadata.ByteSize())
 
     def close_artifacts(self) -> None:
         """No chunk waits to learn that it is the last, so one that has gone out is followed by an empty one."""

@@ -101,7 +101,8 @@ class Run:
         """Starts on the context's message: the first of a new task, or an answer."""
         journal, context = self.journal, self.context
         if journal.head.epoch:
-            journal.outbox.add(Said(context.message), context.message.ByteSize())
+            said = context.message.SerializeToString()
+            journal.outbox.add(Said(said), len(said))
         if self.agent.retries:
             self._retry = saved.Retry.of(context.request, context.call, context.answer)
             journal.outbox.replay = Replay((), (), {})
@@ -119,7 +120,7 @@ class Run:
             self._save(self._retry)
         self.journal.outbox.put_status(WORKING, ())
         self._host.active.add(self)
-        self._handler = asyncio.create_task(self._host.perform(self))
+        self._handler = self._host.committer.loop.create_task(self._host.perform(self))
 
     async def perform(self) -> None:
         journal = self.journal

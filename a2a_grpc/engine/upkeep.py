@@ -51,7 +51,7 @@ class Upkeep:
         # If the store has only just come back, this is time enough for the others' next tries.
         self._recover_after = time.monotonic() + min(beat, 2 * _RETRY_SECONDS)
         engine.accepting = True
-        self._jobs.append(asyncio.create_task(engine.committer.work()))
+        self._jobs.append(engine.committer.start())
         self._jobs[0].add_done_callback(self._committer_stopped)
         self.repeat(self._renew, beat)
         self.repeat(self._recover, min(beat, 1.0))

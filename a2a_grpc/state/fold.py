@@ -3,10 +3,15 @@
 from dataclasses import dataclass
 from typing import Self
 
+from google.protobuf.struct_pb2 import Struct
+
 from a2a_grpc import types as pb
 from a2a_grpc._pb import log_pb2
+from a2a_grpc.state.framing import frame
 from a2a_grpc.state.machine import WAITING, check_transition
 from a2a_grpc.state.records import Output, Record, Said, Status, Text, decode, is_plain_text
+
+_ARTIFACTS, _HISTORY = pb.Task.ARTIFACTS_FIELD_NUMBER, pb.Task.HISTORY_FIELD_NUMBER
 
 
 @dataclass(slots=True)
@@ -64,12 +69,17 @@ class GrowingArtifact:
 
 
 class Fold:
-    __slots__ = ("_task", "artifacts", "checkpoint", "open_artifacts", "status")
+    """Holds what is finished as bytes, so that a large part is not copied and encoded again for each snapshot."""
 
-    def __init__(self, task: pb.Task, status: Status) -> None:
-        self._task = task  # ids, history and metadata only
+    __slots__ = ("_history", "_ids", "_metadata", "artifacts", "checkpoint", "open_artifacts", "status")
+
+    def __init__(self, task_id: str, context_id: str, status: Status, said: bytes) -> None:
+        """`said` is the serialized first message."""
+        self._ids = task_id, context_id
+        self._history = [frame(_HISTORY, len(said)), said]  # joined, they are a Task with nothing else
+        self._metadata: Struct | None = None
         self.status = status
-        self.artifacts: dict[str, GrowingArtifact] = {}
+        self.artifacts: dict[str, GrowingArtifact | bytes] = {}
         self.open_artifacts: set[str] = set()
         self.checkpoint = b""
 
@@ -78,10 +88,13 @@ class Fold:
         task = pb.Task.FromString(snapshot.task)
         status = task.status
         message = status.message if status.HasField("message") else None
-        fold = cls(task, Status(status.state, status.timestamp.ToMicroseconds(), message))
-        task.ClearField("status")
+        fold = cls(task.id, task.context_id, Status(status.state, status.timestamp.ToMicroseconds(), message), b"")
+        fold._metadata = task.metadata if task.HasField("metadata") else None
+        for name in ("id", "context_id", "status", "metadata"):
+            task.ClearField(name)
+        fold._history = [task.SerializeToString()]
         for artifact in pb.Task.FromString(snapshot.artifacts).artifacts:
-            fold._change(artifact, append=False)
+            fold.artifacts[artifact.artifact_id] = artifact.SerializeToString()
         private = log_pb2.Private.FromString(snapshot.private)
         fold.checkpoint, fold.open_artifacts = private.checkpoint, set(private.open_artifacts)
         for entry in entries:
@@ -90,7 +103,7 @@ class Fold:
 
     @property
     def history(self) -> list[pb.Message]:
-        return self._task.history[:]
+        return pb.Task.FromString(b"".join(self._history)).history[:]
 
     @property
     def last_said(self) -> pb.Message:
@@ -100,48 +113,60 @@ class Fold:
 
     def apply(self, records: list[Record]) -> None:
         for record in records:
-            if isinstance(record, Text):
-                if record.opens or record.artifact_id not in self.artifacts:
-                    self.artifacts[record.artifact_id] = GrowingArtifact([record.chunks[:]])
-                else:
-                    self.artifacts[record.artifact_id].add_text(record.chunks)
-                self._mark(record.artifact_id, record.closes)
-            elif isinstance(record, Status):
+            if isinstance(record, Status):
                 check_transition(self.status.state, record.state)
                 if self.status.message is not None:
                     self._keep_question()
                 if record.metadata is not None:
-                    self._task.metadata.MergeFrom(record.metadata)
+                    self._metadata = Struct() if self._metadata is None else self._metadata
+                    self._metadata.MergeFrom(record.metadata)
                 self.status = record
+            elif isinstance(record, Text):
+                if record.opens:
+                    self.artifacts[record.artifact_id] = GrowingArtifact([record.chunks[:]])
+                else:
+                    self._growing(record.artifact_id).add_text(record.chunks)
+                self._mark(record.artifact_id, record.closes)
             elif isinstance(record, Output):
-                update = record.update
-                self._change(update.artifact, append=update.append)
-                self._mark(update.artifact.artifact_id, update.last_chunk)
+                update, artifact = record.update, record.update.artifact
+                if update.append:
+                    self._growing(artifact.artifact_id).add(artifact, append=True)
+                else:
+                    self.artifacts[artifact.artifact_id] = record.artifact or artifact.SerializeToString()
+                self._mark(artifact.artifact_id, update.last_chunk)
             elif isinstance(record, Said):
                 self._keep_question()
-                self._task.history.add().CopyFrom(record.message)
+                self._remember(record.message)
             else:
                 self.checkpoint = record.data
 
     def snapshot(self, seq: int) -> Snapshot:
         # Built afresh: a long-lived message would keep every value that was ever overwritten in it.
-        rest = pb.Task()
-        self.status.write(rest.status)
-        task = self._task.SerializeToString() + rest.SerializeToString()
-        rest.ClearField("status")
+        task = pb.Task()
+        task.id, task.context_id = self._ids
+        self.status.write(task.status)
+        if self._metadata is not None:
+            task.metadata.CopyFrom(self._metadata)
+        artifacts: list[bytes] = []
         for artifact_id, artifact in self.artifacts.items():
-            artifact.write(artifact_id, rest.artifacts.add())
+            if isinstance(artifact, GrowingArtifact):
+                artifact.write(artifact_id, written := pb.Artifact())
+                artifact = written.SerializeToString()
+            artifacts += frame(_ARTIFACTS, len(artifact)), artifact
         private = b""
         if self.checkpoint or self.open_artifacts:
             private = log_pb2.Private(
                 checkpoint=self.checkpoint, open_artifacts=self.open_artifacts
             ).SerializeToString()
-        return Snapshot(seq, task, rest.SerializeToString(), private)
+        return Snapshot(seq, b"".join([task.SerializeToString(), *self._history]), b"".join(artifacts), private)
 
-    def _change(self, artifact: pb.Artifact, *, append: bool) -> None:
-        if not append or artifact.artifact_id not in self.artifacts:
-            self.artifacts[artifact.artifact_id] = GrowingArtifact([])
-        self.artifacts[artifact.artifact_id].add(artifact, append=append)
+    def _growing(self, artifact_id: str) -> GrowingArtifact:
+        known = self.artifacts.get(artifact_id, b"")
+        if isinstance(known, GrowingArtifact):
+            return known
+        growing = self.artifacts[artifact_id] = GrowingArtifact([])
+        growing.add(pb.Artifact.FromString(known), append=False)
+        return growing
 
     def _mark(self, artifact_id: str, closed: bool) -> None:
         if closed:
@@ -149,9 +174,12 @@ class Fold:
         else:
             self.open_artifacts.add(artifact_id)
 
+    def _remember(self, message: bytes) -> None:
+        self._history += frame(_HISTORY, len(message)), message
+
     def _keep_question(self) -> None:
         """A question joins the history once it is answered or dropped. Progress notes do not."""
         status = self.status
         if status.message is not None and status.state in WAITING:
-            self._task.history.add().CopyFrom(status.message)
+            self._remember(status.message.SerializeToString())
             self.status = Status(status.state, status.time)

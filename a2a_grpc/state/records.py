@@ -13,7 +13,7 @@ from a2a_grpc._pb import log_pb2
 class Said:
     """The caller's message. It enters the history, and no stream shows it."""
 
-    message: pb.Message
+    message: bytes
 
 
 @dataclass(slots=True)
@@ -27,8 +27,7 @@ class Status:
     def write(self, status: pb.TaskStatus) -> None:
         status.state = self.state
         timestamp = status.timestamp
-        timestamp.seconds = self.time // 1_000_000
-        timestamp.nanos = self.time % 1_000_000 * 1000
+        timestamp.seconds, timestamp.nanos = divmod(self.time * 1000, 1_000_000_000)
         if self.message is not None:
             status.message.CopyFrom(self.message)
 
@@ -47,6 +46,7 @@ class Output:
     """Any change to an artifact."""
 
     update: pb.TaskArtifactUpdateEvent
+    artifact: bytes = b""  # the update's, if it has been serialized already
 
     def event(self, task_id: str, context_id: str) -> pb.StreamResponse:
         event = pb.StreamResponse()
@@ -117,7 +117,7 @@ def encode(records: list[Record]) -> bytes:
         elif isinstance(record, Output):
             add().output.CopyFrom(record.update)
         elif isinstance(record, Said):
-            add().said.CopyFrom(record.message)
+            add().said = record.message
         else:
             add().checkpoint = record.data
     return entry.SerializeToString()

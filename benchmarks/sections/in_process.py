@@ -22,7 +22,7 @@ _LOG = records.encode([Status(WORKING, 0), *_APPENDS, Status(COMPLETED, 0)])
 
 
 def _new_fold():
-    return Fold(pb.Task(id="task"), Status(SUBMITTED, 0))
+    return Fold("task", "context", Status(SUBMITTED, 0), b"")
 
 
 _EMPTY = _new_fold().snapshot(0)

@@ -35,10 +35,10 @@ class Archive:
         return Head(f"{number:036}", _SCOPE, f"{number // _IN_CONTEXT:036}", state, updated, 0, 3, None, 300)
 
     async def fill(self, url):
-        store, said = create_store(url), saying("reply").message
+        store, said = create_store(url), saying("reply").message.SerializeToString()
 
         def write(head):
-            fold = Fold(pb.Task(id=head.id, context_id=head.context_id, history=[said]), Status(WORKING, 0))
+            fold = Fold(head.id, head.context_id, Status(WORKING, 0), said)
             fold.apply([Text(head.id, [CHUNK], True, True), Status(head.state, head.updated)])
             return Write(head, Fence.ABSENT, None, 0, fold.snapshot(head.seq))
 
