@@ -14,6 +14,7 @@ from a2a_grpc.rpc.listener import AddServices, GrpcListener
 from a2a_grpc.rpc.queue import watch_queue
 from a2a_grpc.server.address import Address
 from a2a_grpc.service.service import Service
+from a2a_grpc_bridge.direct import Direct
 from a2a_grpc_bridge.listener import HttpListener
 
 
@@ -50,7 +51,7 @@ class Listeners:
         service: Service,
         add_services: AddServices,
         backlog: Backlog,
-        http_app: Callable[[], web.Application],
+        http_app: Callable[[], tuple[web.Application, Direct]],
         metrics_app: Callable[[], web.Application],
         cleanup: AsyncExitStack,
     ) -> None:
@@ -63,15 +64,20 @@ class Listeners:
             watch_queue(listener.server, backlog, cleanup)
             await listener.start()
         if self.http:
-            self.http = await self._open_http(self.http, http_app(), self._tls, cleanup)
+            self.http = await self._open_http(self.http, *http_app(), self._tls, cleanup)
         if self.metrics:  # never with TLS, so that probes and scrapers need no certificate
-            self.metrics = await self._open_http(self.metrics, metrics_app(), None, cleanup)
+            self.metrics = await self._open_http(self.metrics, metrics_app(), None, None, cleanup)
 
     async def _open_http(
-        self, address: Address, app: web.Application, tls: Certificates | None, cleanup: AsyncExitStack
+        self,
+        address: Address,
+        app: web.Application,
+        direct: Direct | None,
+        tls: Certificates | None,
+        cleanup: AsyncExitStack,
     ) -> Address:
         address.check_vacant()
-        self._http.append(listener := HttpListener(app, FAREWELL_SECONDS))
+        self._http.append(listener := HttpListener(app, direct, FAREWELL_SECONDS))
         cleanup.push_async_callback(listener.stop)
         port = await listener.start(*address, tls.for_http() if tls else None, share_port=self._share_ports)
         return address._replace(port=port)

@@ -35,6 +35,7 @@ from a2a_grpc.telemetry.watchdog import watchdog
 from a2a_grpc.wire.operations import CURRENT, VERSIONS
 from a2a_grpc_bridge.access import Access, HostGuard
 from a2a_grpc_bridge.app import add_routes
+from a2a_grpc_bridge.direct import Direct
 from a2a_grpc_bridge.probes import add_metrics, add_probes
 
 if TYPE_CHECKING:
@@ -152,16 +153,15 @@ class Server:
     def add_to_app(self, app: web.Application, prefix: str = "") -> None:
         self._add_routes(app, prefix, loopback=False)
 
-    def _add_routes(self, app: web.Application, prefix: str, *, loopback: bool) -> None:
+    def _add_routes(self, app: web.Application, prefix: str, *, loopback: bool) -> Direct:
         hosts = self._access.hosts
         guard = HostGuard({*hosts, split_url(self._site.public_url).host}) if loopback or hosts else None
-        add_routes(app, self.service, self.cards, self._access, check_prefix(prefix), self._mastra_prefix, guard)
+        return add_routes(app, self.service, self.cards, self._access, check_prefix(prefix), self._mastra_prefix, guard)
 
-    def _http_app(self) -> web.Application:
+    def _http_app(self) -> tuple[web.Application, Direct]:
         add_probes(app := web.Application(), lambda: self.ready)
         address = self.listeners.http
-        self._add_routes(app, "", loopback=bool(address and not address.path and is_local(address.host)))
-        return app
+        return app, self._add_routes(app, "", loopback=bool(address and not address.path and is_local(address.host)))
 
     def _metrics_app(self) -> web.Application:
         add_probes(app := web.Application(), lambda: self.ready)

@@ -14,10 +14,11 @@ from a2a_grpc.wire.routes import LEGACY_PREFIX, routes
 from a2a_grpc.wire.status import rest_error
 from a2a_grpc_bridge.access import Access, HostGuard
 from a2a_grpc_bridge.cards import CardPage, key_set_page
+from a2a_grpc_bridge.direct import Direct
 from a2a_grpc_bridge.jsonrpc import JsonRpc
-from a2a_grpc_bridge.mount import Handler, Mount
-from a2a_grpc_bridge.responses import EventSender, error_response
-from a2a_grpc_bridge.rest import rest_handler
+from a2a_grpc_bridge.mount import Endpoint, Handler, Mount
+from a2a_grpc_bridge.responses import EventSender, Reply, error_response
+from a2a_grpc_bridge.rest import rest_endpoint
 
 _TENANT = f"/{{tenant:(?!{LEGACY_PREFIX}/)[^/]+}}"
 # Whether each lists gRPC. Some clients refuse a card with any address on another origin.
@@ -32,11 +33,13 @@ def add_routes(
     prefix: str,
     mastra_prefix: str,
     guard: HostGuard | None,
-) -> None:
+) -> Direct:
+    """Gives the routes that a listener may also serve without the application."""
     mount = Mount(service, cards, access, app.router.add_resource(f"{prefix}/"), EventSender(service.limits.keep_alive))
     ours: set[object] = set()
+    direct: dict[str, Endpoint] = {}
     resources = {f"{prefix}/": mount.root}
-    for verb, tail, handler in _routes(mount, mastra_prefix):
+    for verb, tail, endpoint in _routes(mount, mastra_prefix):
         path = prefix + tail
         if not path:  # without a prefix, this is the root again
             continue
@@ -46,7 +49,9 @@ def add_routes(
         assert isinstance(resource, web.Resource)
         if access.origins and not len(resource):
             ours.add(resource.add_route("OPTIONS", _preflight))
-        ours.add(resource.add_route(verb, _guarded(handler, service, guard) if guard or "{agent}" in path else handler))
+        ours.add(resource.add_route(verb, _handler(endpoint, service, guard)))
+        if verb == "POST" and "{" not in path and not access.origins:
+            direct[path] = endpoint
 
     async def add_cors_headers(request: web.Request, response: web.StreamResponse) -> None:
         if request.match_info.route in ours:
@@ -55,9 +60,10 @@ def add_routes(
 
     if access.origins:
         app.on_response_prepare.append(add_cors_headers)
+    return Direct(direct, guard)
 
 
-def _routes(mount: Mount, mastra_prefix: str) -> Iterator[tuple[str, str, Handler]]:
+def _routes(mount: Mount, mastra_prefix: str) -> Iterator[tuple[str, str, Endpoint]]:
     jsonrpc = JsonRpc(mount).handle
     bases = ("", f"{AGENTS_PATH}/{{agent}}")
     for path in (*bases, f"{mastra_prefix}/a2a/{{agent}}"):
@@ -75,12 +81,12 @@ def _routes(mount: Mount, mastra_prefix: str) -> Iterator[tuple[str, str, Handle
         for (binding, version), dialect in DIALECTS.items():
             if binding == REST and not (version == LEGACY and base.endswith(_TENANT)):
                 for operation, route in routes(dialect).items():
-                    handler = rest_handler(mount, version, dialect.methods[operation])
-                    yield from ((verb, base + route.path.replace("}", ":[^/]+}"), handler) for verb in route.verbs)
+                    endpoint = rest_endpoint(mount, version, dialect.methods[operation])
+                    yield from ((verb, base + route.path.replace("}", ":[^/]+}"), endpoint) for verb in route.verbs)
 
 
-def _guarded(handler: Handler, service: Service, guard: HostGuard | None) -> Handler:
-    """Not a middleware, which would also cover the other routes of the application."""
+def _handler(endpoint: Endpoint, service: Service, guard: HostGuard | None) -> Handler:
+    """The checks are not a middleware, which would also cover the other routes of the application."""
 
     async def handle(request: web.Request) -> web.StreamResponse:
         error: A2AError
@@ -89,7 +95,8 @@ def _guarded(handler: Handler, service: Service, guard: HostGuard | None) -> Han
         elif (agent_id := request.match_info.get("agent")) and agent_id not in service.agents:
             error = MethodNotFound(f"there is no agent {agent_id[:80]!a} on this server")
         else:
-            return await handler(request)
+            reply = await endpoint(request, request.match_info)
+            return reply.to_response() if isinstance(reply, Reply) else reply
         return error_response(request, orjson.dumps(rest_error(error)), error, error.http_status)
 
     return handle

@@ -1,6 +1,7 @@
 """Serves an agent's card."""
 
 import time
+from collections.abc import Mapping
 from email.utils import formatdate
 from hashlib import sha256
 
@@ -8,7 +9,7 @@ from aiohttp import web
 
 from a2a_grpc.cards.site import host_of, is_local
 from a2a_grpc.limits import CARD_MAX_AGE
-from a2a_grpc_bridge.mount import Handler, Mount
+from a2a_grpc_bridge.mount import Endpoint, Mount
 
 
 class CardPage:
@@ -16,9 +17,9 @@ class CardPage:
         self._mount, self._grpc = mount, grpc
         self._modified = formatdate(time.time(), usegmt=True)
 
-    async def handle(self, request: web.Request) -> web.Response:
+    async def handle(self, request: web.Request, path: Mapping[str, str]) -> web.Response:
         service = self._mount.service
-        agent = service.agents[request.match_info.get("agent") or next(iter(service.agents))]
+        agent = service.agents[path.get("agent") or next(iter(service.agents))]
         body = self._mount.cards.document(agent, self._mount.entrance(request), grpc=self._grpc)
         tag = sha256(body).hexdigest()[:32]
         headers = {**_lifetime(request), "ETag": f'"{tag}"', "Last-Modified": self._modified}
@@ -32,8 +33,8 @@ class CardPage:
         return web.Response(body=body, content_type="application/json", headers=headers)
 
 
-def key_set_page(body: bytes) -> Handler:
-    async def handle(request: web.Request) -> web.Response:
+def key_set_page(body: bytes) -> Endpoint:
+    async def handle(request: web.Request, path: Mapping[str, str]) -> web.Response:
         return web.Response(body=body, content_type="application/json", headers=_lifetime(request))
 
     return handle

@@ -1,5 +1,6 @@
 """The JSON-RPC binding."""
 
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -13,7 +14,7 @@ from a2a_grpc.wire.operations import CURRENT, LEGACY, check_version
 from a2a_grpc.wire.status import jsonrpc_error
 from a2a_grpc_bridge.mount import Mount
 from a2a_grpc_bridge.requests import read_call, read_json, read_version
-from a2a_grpc_bridge.responses import error_event_response, error_response, json_response
+from a2a_grpc_bridge.responses import Reply, error_event_reply, error_response, json_reply
 
 # Proxies and HTTP clients act on these. Every other error is a JSON-RPC matter, sent with status 200.
 _HTTP_LEVEL = frozenset({401, 403, 413, 415, 429, 503})
@@ -30,9 +31,9 @@ class JsonRpc:
     def __init__(self, mount: Mount) -> None:
         self._mount = mount
 
-    async def handle(self, request: web.Request) -> web.StreamResponse:
+    async def handle(self, request: web.Request, path: Mapping[str, str]) -> Reply | web.StreamResponse:
         mount, served = self._mount, self._mount.cards.versions
-        request_id, call, method = b"null", read_call(request), None
+        request_id, call, method = b"null", read_call(request, path), None
         try:
             document = await read_json(request, mount.service, call)
             request_id = _read_id(document)
@@ -47,14 +48,14 @@ class JsonRpc:
             if method.events:
                 encode_error = partial(_encode_error, request_id, call.version)
                 return await mount.events.send(request, call, result, method.events, (before, b"}"), encode_error)
-            return json_response(request, before + orjson.dumps(method.response.write(result)) + b"}", call)
+            return json_reply(request, b"".join((before, orjson.dumps(method.response.write(result)), b"}")), call)
         except Exception as exception:
             failure = public_error(exception)
             body = _encode_error(request_id, call.version, failure)
             if failure.http_status in _HTTP_LEVEL:
                 return error_response(request, body, failure, failure.http_status)
             if method and method.events and call.version == LEGACY:  # its clients overlook an error in plain JSON
-                return error_event_response(body)
+                return error_event_reply(body)
             return error_response(request, body, failure, 200)
 
 

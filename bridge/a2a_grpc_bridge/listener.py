@@ -13,6 +13,7 @@ from aiohttp.http_exceptions import HttpProcessingError
 
 from a2a_grpc.errors import ConfigurationError
 from a2a_grpc.limits import MAX_TOKEN_BYTES
+from a2a_grpc_bridge.direct import Direct
 
 _log = logging.getLogger("a2a_grpc.http")
 # aiohttp would log a malformed request by quoting its line, which may hold a credential. The sender gets a 400.
@@ -24,7 +25,8 @@ _IDLE_SECONDS = 3630.0
 
 
 class HttpListener:
-    def __init__(self, app: web.Application, grace: float) -> None:
+    def __init__(self, app: web.Application, direct: Direct | None, grace: float) -> None:
+        self._direct = direct
         self._runner = web.AppRunner(
             app,
             access_log=None,
@@ -51,6 +53,8 @@ class HttpListener:
         await self._runner.setup()
         loop, protocol = asyncio.get_running_loop(), self._runner.server
         assert protocol
+        if self._direct:
+            protocol.request_handler = self._direct.before(protocol.request_handler, self._is_retiring)  # type: ignore[assignment]
         options: dict[str, Any] = {"backlog": _ACCEPT_QUEUE, "ssl": tls}
         try:
             if path:
@@ -83,8 +87,11 @@ class HttpListener:
         connections = set(self._runner.server.connections if self._runner.server else ())
         self._old, self._seen = connections & self._seen, connections
 
+    def _is_retiring(self, request: web.Request) -> bool:
+        return self.draining or request.protocol in self._old
+
     async def _retire_old_connection(self, request: web.Request, response: web.StreamResponse) -> None:
-        if self.draining or (self._old and request.protocol in self._old):
+        if self._is_retiring(request):
             response.force_close()
             response.headers["Connection"] = "close"
 

@@ -1,6 +1,6 @@
 """What the handlers under one prefix of an application share."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -12,9 +12,11 @@ from a2a_grpc.cards.catalog import Cards
 from a2a_grpc.service.service import Service
 from a2a_grpc.wire.dialects import Method
 from a2a_grpc_bridge.access import Access
-from a2a_grpc_bridge.responses import EventSender
+from a2a_grpc_bridge.responses import EventSender, Reply
 
 Handler: TypeAlias = Callable[[web.Request], Awaitable[web.StreamResponse]]
+# Also takes the parameters of the request's path.
+Endpoint: TypeAlias = Callable[[web.Request, Mapping[str, str]], Awaitable[Reply | web.StreamResponse]]
 
 
 @dataclass(slots=True)

@@ -1,5 +1,6 @@
 """Reads what every HTTP binding needs from a request."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from aiohttp import web
@@ -47,13 +48,13 @@ async def read_json(request: web.Request, service: Service, call: Call, *, optio
     return {} if optional and not size else loads(b"".join(chunks))
 
 
-def read_call(request: web.Request) -> Call:
+def read_call(request: web.Request, path: Mapping[str, str]) -> Call:
     headers: Any = request.headers
     for name in ("a2a-extensions", "x-a2a-extensions"):
         if name in headers:
             headers = headers.copy()
             headers[name] = ",".join(headers.getall(name))
-    return HttpCall(headers, agent_id=request.match_info.get("agent", ""), source=request)
+    return HttpCall(headers, agent_id=path.get("agent", ""), source=request)
 
 
 def read_version(request: web.Request, served: tuple[str, ...]) -> str:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from dataclasses import dataclass
 from math import ceil
 
 from aiohttp import web
@@ -13,20 +14,35 @@ from a2a_grpc.service.service import public_error
 from a2a_grpc.wire.dialects import DIALECTS, REST
 from a2a_grpc.wire.formats import Format
 
+_JSON_HEADERS, _A2A_HEADERS = {"Content-Type": "application/json"}, {"Content-Type": "application/a2a+json"}
 _SSE_HEADERS = {"Content-Type": "text/event-stream", "Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
 # With no blank line after it: some clients fail on a comment that is a block of its own.
 _PING = b": ping\n"
 
 
-def json_response(request: web.Request, body: bytes, call: Call | None = None, status: int = 200) -> web.Response:
+@dataclass(slots=True)
+class Reply:
+    """A whole response with status 200."""
+
+    body: bytes
+    headers: dict[str, str]
+
+    def to_response(self) -> web.Response:
+        return web.Response(body=self.body, headers=self.headers)
+
+
+def json_reply(request: web.Request, body: bytes, call: Call) -> Reply:
+    return Reply(body, _with_extensions(_json_headers(request), call))
+
+
+def _json_headers(request: web.Request) -> dict[str, str]:
     accept = request.headers.get("accept", "")
     only_a2a = "a2a+json" in accept and "application/json" not in accept and "*/*" not in accept
-    headers = {"Content-Type": "application/a2a+json" if only_a2a else "application/json"}
-    return web.Response(body=body, status=status, headers=_with_extensions(headers, call))
+    return _A2A_HEADERS if only_a2a else _JSON_HEADERS
 
 
 def error_response(request: web.Request, body: bytes, error: A2AError, status: int) -> web.Response:
-    response = json_response(request, body, status=status)
+    response = web.Response(body=body, status=status, headers=_json_headers(request))
     if error.retry_after is not None:
         response.headers["Retry-After"] = str(ceil(error.retry_after))
     for challenge in error.challenges:
@@ -34,16 +50,16 @@ def error_response(request: web.Request, body: bytes, error: A2AError, status: i
     return response
 
 
-def error_event_response(body: bytes) -> web.Response:
-    return web.Response(body=_error_event(body), headers=_SSE_HEADERS)
+def error_event_reply(body: bytes) -> Reply:
+    return Reply(_error_event(body), _SSE_HEADERS)
 
 
 def _error_event(body: bytes) -> bytes:
     return b"event: error\ndata: " + body + b"\n\n"
 
 
-def _with_extensions(headers: dict[str, str], call: Call | None) -> dict[str, str]:
-    if not (call and call.extensions):
+def _with_extensions(headers: dict[str, str], call: Call) -> dict[str, str]:
+    if not call.extensions:
         return headers
     return {**headers, DIALECTS[REST, call.version].extensions_header: ",".join(call.extensions)}
 
@@ -64,14 +80,14 @@ class EventSender:
         form: Format,
         envelope: tuple[bytes, bytes],
         encode_error: Callable[[A2AError], bytes],
-    ) -> web.StreamResponse:
+    ) -> Reply | web.StreamResponse:
         """`envelope` is what goes before and after each event's JSON."""
         before, after = b"data: " + envelope[0], envelope[1] + b"\n\n"
         between, headers = after + before, _with_extensions(_SSE_HEADERS, call)
         with stream:
             events = await stream.read(form)
             if stream.finished:  # the whole reply can go out in one write
-                return web.Response(body=before + between.join(events or ()) + after, headers=headers)
+                return Reply(before + between.join(events or ()) + after, headers)
             response = web.StreamResponse(headers=headers)
             self._watch(stream)
             try:

@@ -1,5 +1,6 @@
 """The HTTP+JSON binding."""
 
+from collections.abc import Mapping
 from functools import partial
 
 import orjson
@@ -12,17 +13,17 @@ from a2a_grpc.wire.operations import LEGACY, check_version
 from a2a_grpc.wire.protojson import from_json
 from a2a_grpc.wire.routes import read_query
 from a2a_grpc.wire.status import jsonrpc_error, rest_error
-from a2a_grpc_bridge.mount import Handler, Mount
+from a2a_grpc_bridge.mount import Endpoint, Mount
 from a2a_grpc_bridge.requests import read_call, read_json, read_version
-from a2a_grpc_bridge.responses import error_response, json_response
+from a2a_grpc_bridge.responses import Reply, error_response, json_reply
 
 
-def rest_handler(mount: Mount, version: str, method: Method) -> Handler:
+def rest_endpoint(mount: Mount, version: str, method: Method) -> Endpoint:
     service, served, encode_error = mount.service, mount.cards.versions, partial(_encode_error, version)
 
-    async def handle(request: web.Request) -> web.StreamResponse:
+    async def handle(request: web.Request, path: Mapping[str, str]) -> Reply | web.StreamResponse:
         try:
-            call = read_call(request)
+            call = read_call(request, path)
             read_version(request, served)
             call.version = check_version(version, served)  # the path has the last word
             if request.method != "POST":
@@ -30,12 +31,12 @@ def rest_handler(mount: Mount, version: str, method: Method) -> Handler:
             elif not isinstance(fields := await read_json(request, service, call, optional=True), dict):
                 raise InvalidParams("the request's body must be a JSON object")
             message = method.request.read(fields)
-            if request.match_info:
-                message.MergeFrom(from_json(request.match_info, method.operation.request))
+            if path:
+                message.MergeFrom(from_json(path, method.operation.request))
             result = await mount.invoke(method, message, call, request)
             if method.events:
                 return await mount.events.send(request, call, result, method.events, (b"", b""), encode_error)
-            return json_response(request, orjson.dumps(method.response.write(result)), call)
+            return json_reply(request, orjson.dumps(method.response.write(result)), call)
         except Exception as exception:
             failure = public_error(exception)
             return error_response(request, encode_error(failure), failure, failure.http_status)

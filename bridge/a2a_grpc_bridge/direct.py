@@ -1,0 +1,73 @@
+"""Serves plain POSTs on our own listener ahead of the application, whose router and Response cost more than a task."""
+
+import time
+from collections.abc import Callable, Mapping
+from email.utils import formatdate
+from functools import lru_cache
+
+from aiohttp import HttpVersion11, web
+from aiohttp.abc import AbstractStreamWriter
+from multidict import CIMultiDict
+
+from a2a_grpc_bridge.access import HostGuard
+from a2a_grpc_bridge.mount import Endpoint, Handler
+from a2a_grpc_bridge.responses import Reply
+
+
+class _Sent(web.StreamResponse):
+    """Tells aiohttp that the reply is out, and that the connection stays."""
+
+    keep_alive = True
+
+    async def prepare(self, request: web.BaseRequest) -> AbstractStreamWriter | None:
+        return None
+
+    async def write_eof(self, data: bytes = b"") -> None:
+        pass
+
+
+_SENT = _Sent()
+
+
+class Direct:
+    def __init__(self, endpoints: Mapping[str, Endpoint], guard: HostGuard | None) -> None:
+        """`endpoints` are by exact path."""
+        self._endpoints, self._guard = endpoints, guard
+
+    def before(self, application: Handler, is_retiring: Callable[[web.Request], bool]) -> Handler:
+        """Whatever is out of the ordinary is left to `application`, refusals included."""
+        endpoints, guard = self._endpoints, self._guard
+
+        async def handle(request: web.Request) -> web.StreamResponse:
+            endpoint, headers = endpoints.get(request.raw_path), request.headers
+            if (
+                endpoint is None
+                or request.method != "POST"
+                or request.version != HttpVersion11
+                or not request.keep_alive
+                or "expect" in headers
+                or (guard and not guard.admits(headers.get("host", "")))
+                or is_retiring(request)
+            ):
+                return await application(request)
+            reply = await endpoint(request, {})
+            if not isinstance(reply, Reply):
+                return reply
+            if is_retiring(request):  # since the call began
+                (response := reply.to_response()).force_close()
+                return response
+            fields = CIMultiDict(reply.headers)
+            fields["Content-Length"], fields["Date"] = str(len(reply.body)), _date(int(time.time()))
+            try:
+                await request.writer.write_headers("HTTP/1.1 200 OK", fields)
+                await request.writer.write_eof(reply.body)
+            except ConnectionError:
+                pass  # the caller has gone
+            return _SENT
+
+        return handle
+
+
+@lru_cache(maxsize=1)
+def _date(seconds: int) -> str:
+    return formatdate(seconds, usegmt=True)
