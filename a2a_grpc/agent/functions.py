@@ -9,6 +9,7 @@ from contextlib import closing
 from queue import SimpleQueue
 from typing import Any
 
+from a2a_grpc.auth.guard import call_for_future
 from a2a_grpc.limits import HANDLER_THREADS
 
 # Not the loop's default pool, where slow handlers would hold up name lookups.
@@ -18,13 +19,7 @@ _END = object()
 
 
 def _in_thread(function: Callable[..., Any], *arguments: Any) -> asyncio.Future[Any]:
-    def call() -> Any:
-        try:
-            return function(*arguments)
-        except StopIteration as error:  # a future cannot carry it, and would never be done
-            raise RuntimeError("the function raised StopIteration") from error
-
-    work = _threads.submit(contextvars.copy_context().run, call)
+    work = _threads.submit(contextvars.copy_context().run, call_for_future, function, *arguments)
     _unfinished.add(work)
     work.add_done_callback(_unfinished.discard)
     return asyncio.wrap_future(work)

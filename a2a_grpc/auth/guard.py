@@ -48,8 +48,9 @@ class Scheme(ABC):
     async def ask(self, check: Callable[..., Any], *credentials: object) -> object:
         """Runs an author's check. A plain function gets a thread, because password hashes are slow by design."""
         try:
-            direct = inspect.iscoroutinefunction(check)
-            result = check(*credentials) if direct else await asyncio.to_thread(check, *credentials)
+            if inspect.iscoroutinefunction(check):
+                return await check(*credentials)
+            result = await asyncio.to_thread(call_for_future, check, *credentials)
             return await result if inspect.isawaitable(result) else result
         except A2AError:
             raise
@@ -58,6 +59,14 @@ class Scheme(ABC):
             reference, frames = new_id(), "".join(traceback.format_tb(error.__traceback__))
             log.error("The check of %s raised %s; reference %s\n%s", self.name, type(error).__name__, reference, frames)
             raise InternalError(f"credentials could not be checked; the log has reference {reference}") from None
+
+
+def call_for_future(function: Callable[..., Any], *arguments: object) -> Any:
+    """A future cannot carry StopIteration, and would never be done."""
+    try:
+        return function(*arguments)
+    except StopIteration as error:
+        raise RuntimeError("the function raised StopIteration").with_traceback(error.__traceback__) from None
 
 
 class Guard:

@@ -1,6 +1,7 @@
 """Keys and signatures, for tokens and cards alike. Only public-key algorithms exist here: no `none`, no HMAC."""
 
 import json
+import re
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from copy import copy
@@ -82,7 +83,7 @@ def public_set(keys: Iterable[Key]) -> dict[str, Any]:
 
 def read_keys(source: KeySource) -> list[Key]:
     """Errors never quote the source, which may be a private key."""
-    if isinstance(source, str) and source.lstrip().startswith(("-----", "{")):
+    if isinstance(source, str) and re.search(r'-----|\{\s*"|^\s*\{', source):  # the key itself, and no path
         source = source.encode()
     name = f"the key file {source}" if isinstance(source, (str, PathLike)) else "the key"
     try:

@@ -56,7 +56,10 @@ class Jwks:
             self._next_fetch = monotonic() + JWKS_COOLDOWN_SECONDS
 
     def _check(self, url: str) -> str:
-        parts = urlsplit(url)
+        try:
+            parts = urlsplit(url)
+        except ValueError:
+            raise ConfigurationError("the URL of public keys has a malformed host") from None
         plain = parts.scheme == "http" and (self._allow_http or is_loopback(parts.hostname or ""))
         if parts.username is not None:
             raise ConfigurationError("the URL of public keys must hold no user name or password")

@@ -125,6 +125,8 @@ class Custom(Scheme):
         challenge: str = "Custom",
         name: str = "custom",
     ) -> None:
+        if not (callable(check) and challenge.strip() and challenge.isascii() and challenge.isprintable()):
+            raise ConfigurationError(f"{name} takes a function, and a challenge of printable ASCII for its header")
         self._check, self.declaration, self.challenge, self.name = check, declaration, challenge, name
 
     async def authenticate(self, call: Call) -> Principal | None:

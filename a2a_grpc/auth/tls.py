@@ -23,6 +23,8 @@ class Tls(NamedTuple):
 
 class Certificates:
     def __init__(self, files: Tls) -> None:
+        if any("-----" in str(path) for path in files):  # later errors quote the paths
+            raise ConfigurationError("TLS takes the paths of PEM files, not their content")
         self.files = files
         self._complaint = ""
         self._texts: list[str] = []

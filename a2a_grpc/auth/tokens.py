@@ -49,6 +49,8 @@ class Jwt(Scheme):
         self.name, self.scopes = name, scopes.split() if isinstance(scopes, str) else list(scopes)
         self._issuer, self._subject, self._registry = issuer, subject, Registry(algorithms)
         self._keys = keys if isinstance(keys, Jwks) else read_keys(keys)
+        if not self._keys:
+            raise ConfigurationError(f"{name} needs keys, or no token would pass")
         self._claims = JWTClaimsRegistry(
             lambda: int(time()),
             CLOCK_SKEW_SECONDS,

@@ -25,7 +25,7 @@ from a2a_grpc.wire.protojson import Json, from_json, to_json
 KeyProvider: TypeAlias = "Callable[[str | None, str | None], KeySource | Awaitable[KeySource | None] | None]"
 
 
-def sign_card(document: Json, keys: Iterable[Key], jku: str = "") -> Json:
+def sign_card(document: Json, keys: Iterable[Key]) -> Json:
     """A copy with one signature for each private key and distinct payload."""
     registry, payloads, signatures = Registry(), _payloads(document), []
     for key in keys:
@@ -33,7 +33,7 @@ def sign_card(document: Json, keys: Iterable[Key], jku: str = "") -> Json:
             header = {"alg": algorithm_of(key), "typ": "JOSE", "kid": key.kid or key.thumbprint()}
             for payload in reversed(payloads):  # the JavaScript SDK logs each signature that it has to skip
                 try:
-                    token = jws.serialize_compact(header | ({"jku": jku} if jku else {}), payload, key, None, registry)
+                    token = jws.serialize_compact(header, payload, key, None, registry)
                 except MALFORMED:
                     raise ConfigurationError(f"the key {header['kid']} cannot sign with {header['alg']}") from None
                 protected, _, signature = token.split(".")

@@ -157,6 +157,9 @@ def test_which_peers_a_sidecar_trusts(peer, trusted):
         (lambda: ApiKey([KEYS["alice"]]), "mapping"),
         (lambda: ApiKey({"a": KEYS["alice"], "b": KEYS["alice"]}), "same secret"),
         (lambda: Basic({"alice": ""}), "needs a password"),
+        (lambda: Custom(KEYS), "takes a function"),
+        (lambda: Custom(print, challenge=""), "a challenge"),
+        (lambda: Custom(print, challenge="Key\n"), "a challenge"),
         (lambda: Sidecar([]), "proxy's own"),
         (lambda: Sidecar(["0.0.0.0/0"]), "proxy's own"),
         (lambda: Sidecar(["envoy"]), "addresses or networks"),
@@ -169,6 +172,17 @@ def test_unsafe_settings_are_refused(make, complaint):
     with pytest.raises(ConfigurationError, match=complaint) as caught:
         make()
     assert KEYS["alice"] not in str(caught.value)
+
+
+async def test_a_check_that_raises_stop_iteration_fails_the_call(serve, stack, caplog):
+    def look_up(key):
+        return next(name for name, known in KEYS.items() if known == key)
+
+    caller = stack.push_async_exit(GrpcCaller(await serve(guarded(ApiKey(look_up)))))
+    assert await who(caller, ALICE) == "apiKey/alice"
+    with refused("INTERNAL_ERROR"):
+        await who(caller, {"X-API-Key": "unknown"})
+    assert "in look_up" in caplog.text
 
 
 async def test_credentials_reach_no_log_error_or_store(serve, connect, caplog, sqlite_url, tmp_path):

@@ -3,18 +3,16 @@ import json
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 
 import pytest
-import rfc8785
 from a2a.types import AgentCard
 from a2a.utils.signing import create_agent_card_signer, create_signature_verifier
 from google.protobuf.json_format import MessageToDict, ParseDict
-from joserfc import jws
 from joserfc.jwk import OctKey, RSAKey
 
 from a2a_grpc.auth.jose import public_set, read_keys
 from a2a_grpc.cards.signing import UntrustedCard, sign_card, verify_card
 from a2a_grpc.errors import ConfigurationError
 from a2a_grpc.wire.cards import read_card
-from tests.trust.keys import key
+from tests.trust.keys import key, signed_as
 
 CARD = {
     "name": "Poète 詩人 🎭",
@@ -39,11 +37,6 @@ def moved(card):
     card = copy.deepcopy(card)
     card["supportedInterfaces"][0]["url"] = "https://elsewhere.example/"
     return card
-
-
-def signed_as(card, header, signing_key):
-    protected, _, signature = jws.serialize_compact(header, rfc8785.dumps(card), signing_key).split(".")
-    return {**card, "signatures": [{"protected": protected, "signature": signature}]}
 
 
 @pytest.mark.filterwarnings("error::joserfc.errors.SecurityWarning")
@@ -96,7 +89,8 @@ async def test_either_key_of_a_rotation_verifies_and_no_other():
 
 
 async def test_a_provider_is_asked_once_and_decides_about_jku():
-    asked, signed = [], sign_card(CARD, [key()], jku="https://poet.example/keys")
+    header = {"alg": "ES256", "kid": key().kid, "jku": "https://poet.example/keys"}
+    asked, signed = [], signed_as({"name": "A", "url": "https://poet.example/"}, header, key())
 
     async def provider(kid, jku):
         asked.append((kid, jku))
@@ -145,11 +139,21 @@ def test_key_files_are_read_with_a_bom_and_crlf(tmp_path, algorithm, form):
     assert "d" not in public_set([read])["keys"][0]
 
 
+def test_a_key_given_as_text_may_have_a_preamble():
+    for text in (
+        "Bag Attributes\n" + key().as_pem(private=True).decode(),
+        "\ufeff" + json.dumps(key().as_dict(private=True)),
+    ):
+        assert [each.thumbprint() for each in read_keys(text)] == [key().thumbprint()]
+
+
 @pytest.mark.filterwarnings("ignore::joserfc.errors.SecurityWarning")
 def test_bad_keys_are_refused_without_being_quoted(tmp_path):
     for source, complaint in [
         (tmp_path / "absent", "No such file"),
         (b"", "neither starts with"),
+        ("subject=secret\n-----BEGIN PRIVATE KEY-----\nsecret", "without a passphrase"),
+        ('[{"d": "secret"}]', "neither starts with"),
         ({"kty": "EC", "d": "secret"}, "not a valid JWK"),
         (b'{"d": "secret', "not valid JSON"),
         (key().as_pem(private=True, password="secret"), "without a passphrase"),

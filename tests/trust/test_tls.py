@@ -116,6 +116,13 @@ def test_bad_tls_settings_are_named(ca, tmp_path):
         Server(guarded(MutualTls()), store="memory", tls=Tls(cert, key))
 
 
+def test_a_key_in_place_of_its_path_is_not_quoted(tmp_path):
+    cert, key = Authority(tmp_path).server()
+    for content in (key.read_text(), key.read_bytes()):
+        with pytest.raises(ConfigurationError, match=r"not their content$"):
+            Server(guarded(), store="memory", tls=Tls(cert, content))
+
+
 # Nothing below starts a server: the rule is checked before anything is bound.
 
 

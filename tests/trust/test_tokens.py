@@ -12,12 +12,11 @@ from a2a_grpc import Bearer, Call, Jwks, Jwt, OAuth2, OpenIdConnect, UntrustedCa
 from a2a_grpc.auth import jwks, tokens
 from a2a_grpc.auth.jose import public_set
 from a2a_grpc.cards.build import build_card
-from a2a_grpc.cards.signing import sign_card
 from a2a_grpc.errors import ConfigurationError, Unauthenticated, Unavailable
 from a2a_grpc.limits import JWKS_COOLDOWN_SECONDS, JWKS_SECONDS
 from tests.support.tasks import eventually, refused
 from tests.trust.issuer import AUDIENCE, Issuer, bearer
-from tests.trust.keys import key
+from tests.trust.keys import key, signed_as
 from tests.trust.support import guarded, who
 
 
@@ -229,7 +228,7 @@ async def test_a_new_issuer_does_not_inherit_the_old_ones_callers(issuer, stack)
 
 
 async def test_a_card_is_verified_against_a_key_set_and_never_its_own_jku(issuer):
-    card = sign_card({"name": "A"}, issuer.keys, jku=f"{issuer.url}/keys")
+    card = signed_as({"name": "A"}, {"alg": "ES256", "jku": f"{issuer.url}/keys"}, issuer.keys[0])
     with pytest.raises(UntrustedCard):
         await verify_card(card, key("EdDSA"))
     assert issuer.fetches == 0
@@ -256,6 +255,8 @@ def test_unsafe_settings_are_refused():
         lambda: Jwt("https://id.example", audience="a", keys=key(), algorithms=["HS256"]),
         lambda: Jwt("https://id.example", audience="a", keys="http://id.example/keys"),
         lambda: OpenIdConnect("http://id.example", audience="a"),
+        lambda: Jwt("https://id.example", audience="a", keys=[]),
+        lambda: Jwks("https://[id.example/keys"),
         lambda: Jwks("https://user:word@id.example/keys"),
     ]:
         with pytest.raises(ConfigurationError):
