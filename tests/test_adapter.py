@@ -15,6 +15,7 @@ from a2a_grpc import ApiKey, Limits, RemoteError
 from a2a_grpc.adapters.sdk import from_executor
 from a2a_grpc.client.client import Client
 from a2a_grpc.errors import ConfigurationError
+from a2a_grpc.wire.operations import IDEMPOTENCY_EXTENSION
 from tests.client.relay import Relay
 from tests.support.callers import GrpcCaller
 from tests.support.tasks import chunks, collect, eventually, output, reaches, refused, state, status_text, text
@@ -398,3 +399,10 @@ PROTECTED = sdk.AgentCard(name="Old", security_schemes={"key": {"http_auth_secur
 def test_a_wrong_set_up_is_refused(arguments, options, complaint):
     with pytest.raises(ConfigurationError, match=complaint):
         from_executor(*arguments, **options)
+
+
+async def test_an_extended_card_does_not_promise_safe_retries_either(serve, stack, sqlite_url):
+    agent = from_executor(Executor(greet), name="Old", description="From a2a-sdk")
+    agent.extended_card(lambda call: {"description": "For you"})
+    card = await stack.push_async_exit(GrpcCaller(await serve(agent, sqlite_url))).call("GetExtendedAgentCard", {})
+    assert card["description"] == "For you" and IDEMPOTENCY_EXTENSION not in str(card)

@@ -1,7 +1,7 @@
 """An agent: its description, from which the card is derived, and its code."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, TypeVar
 
@@ -17,6 +17,14 @@ def slug(name: str) -> str:
     return re.sub(r"[^\w]+", "-", name.lower()).strip("-")
 
 
+def _check_lists(holder: object, kind: type, *names: str) -> None:
+    """A lone string would pass for a list of its characters."""
+    for name in names:
+        items = getattr(holder, name)
+        if isinstance(items, str) or not (isinstance(items, Collection) and all(isinstance(x, kind) for x in items)):
+            raise ConfigurationError(f"{name} takes a list of {kind.__name__}, not {items!r}")
+
+
 @dataclass(frozen=True)
 class Skill:
     name: str
@@ -30,6 +38,10 @@ class Skill:
     # JSON Schemas for the data parts of a task's first message, and of its artifacts.
     input_schema: Mapping[str, Any] | None = None
     output_schema: Mapping[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "id", self.id or slug(self.name))
+        _check_lists(self, str, "tags", "examples", "input_modes", "output_modes")
 
 
 @dataclass(frozen=True)
@@ -78,18 +90,28 @@ class Agent:
         self.id = self.id or slug(self.name)
         if not re.fullmatch(r"\w[\w.-]*", self.id):
             raise ConfigurationError(f"agent {self.name!r} needs an id of letters, digits, dots and dashes")
-        for name in ("input_modes", "output_modes"):
-            if isinstance(getattr(self, name), str):
-                raise ConfigurationError(f"{name} takes a list of media types, not one string")
+        _check_lists(self, str, "input_modes", "output_modes")
+        _check_lists(self, Skill, "skills")
+        _check_lists(self, Extension, "extensions")
+        if self.provider is not None and not (isinstance(self.provider, (tuple, list)) and len(self.provider) == 2):
+            raise ConfigurationError("provider takes a pair: an organization and its URL")
+        skills: dict[str, Skill] = {}
+        for skill in self.skills:
+            if not skill.id or skill.id in skills:
+                raise ConfigurationError(f"skill {skill.name!r} needs an id that no other has; give it one with id=")
+            skills[skill.id] = skill
         if self.auth != ():
             Guard(self.auth)  # so that a mistake shows where the agent is written
         if any(skill.input_schema is not None or skill.output_schema is not None for skill in self.skills):
-            self.schemas = SkillSchemas({skill.id or slug(skill.name): skill for skill in self.skills})
+            self.schemas = SkillSchemas(skills)
+
+    def _check_new(self, role: str, registered: object) -> None:
+        if registered is not None:
+            raise ConfigurationError(f"agent {self.name!r} already has {role}")
 
     def handler(self, function: F) -> F:
         """Registers the function that does a task's work. It takes a Context."""
-        if self.run is not None:
-            raise ConfigurationError(f"agent {self.name!r} already has a handler")
+        self._check_new("a handler", self.run)
         self.run = as_async(function)
         return function
 
@@ -98,6 +120,7 @@ class Agent:
 
         What it returns is sent as a direct Message, and no task is made. None leaves the request to the handler.
         """
+        self._check_new("a reply hook", self.reply_hook)
         self.reply_hook = as_async(function)
         return function
 
@@ -112,10 +135,12 @@ class Agent:
 
         With no name, a caller sees only their own. It runs on the event loop, and may raise PermissionDenied.
         """
+        self._check_new("a scope hook", self.scope_hook)
         self.scope_hook = function
         return function
 
     def extended_card(self, function: F) -> F:
         """Registers a hook that gets a Call, and gives the Agent fields that differ on that caller's card, or None."""
+        self._check_new("an extended card hook", self.card_hook)
         self.card_hook = as_async(function)
         return function

@@ -29,12 +29,31 @@ def compile_schema(schema: Mapping[str, Any]) -> "Validator":
 def _compile(document: bytes) -> "Validator":
     # Imported late: it is slow to load, and most agents have no schema.
     from jsonschema.validators import Draft202012Validator, validator_for
-    from referencing import Registry
+    from referencing import Registry, Resource
+    from referencing.jsonschema import DRAFT202012
 
     schema = orjson.loads(document)
     kind = validator_for(schema, Draft202012Validator)
     kind.check_schema(schema)
+    resource = Resource.from_contents(schema, default_specification=DRAFT202012)
+    _check_references(resource, Registry().resolver_with_root(resource))
     return kind(schema, registry=Registry())  # an empty registry fetches no $ref
+
+
+def _check_references(resource: Any, resolver: Any) -> None:
+    """A validator follows a $ref only once a value gets there, and every such value would then be an error."""
+    from referencing.exceptions import Unresolvable
+
+    if not isinstance(resource.contents, dict):
+        return
+    resolver, reference = resolver.in_subresource(resource), resource.contents.get("$ref")
+    if isinstance(reference, str) and "://json-schema.org/" not in reference:  # validators have those built in
+        try:
+            resolver.lookup(reference)
+        except Unresolvable:
+            raise ValueError(f"$ref {reference!r} leads to nothing in the schema, and is never fetched") from None
+    for inner in resource.subresources():
+        _check_references(inner, resolver)
 
 
 def check_against(validator: "Validator", value: Any) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from a2a_grpc import types as pb
-from a2a_grpc.agent.agent import Agent, Skill, slug
+from a2a_grpc.agent.agent import Agent, Skill
 from a2a_grpc.agent.content import to_metadata
 from a2a_grpc.agent.skills import SCHEMAS_EXTENSION, SKILL_ID
 
@@ -21,7 +21,7 @@ def build_card(agent: Agent, interfaces: Iterable[pb.AgentInterface], *, push: b
         about = f"JSON Schemas of the skills' data. A message may name its skill in metadata.{SKILL_ID}."
         params = to_metadata({"skills": agent.schemas.published})
         extensions.append(pb.AgentExtension(uri=SCHEMAS_EXTENSION, description=about, params=params))
-    declared = [scheme for scheme in agent.auth if scheme.declaration]
+    declared = [(scheme, scheme.declaration) for scheme in agent.auth if scheme.declaration]
     return pb.AgentCard(
         name=agent.name,
         description=agent.description,
@@ -36,8 +36,8 @@ def build_card(agent: Agent, interfaces: Iterable[pb.AgentInterface], *, push: b
             extensions=extensions,
             extended_agent_card=True if agent.card_hook else None,
         ),
-        security_schemes={scheme.name: scheme.declaration for scheme in declared if scheme.declaration},
-        security_requirements=[{"schemes": {scheme.name: {"list": scheme.scopes}}} for scheme in declared],
+        security_schemes={scheme.name: declaration for scheme, declaration in declared},
+        security_requirements=[{"schemes": {scheme.name: {"list": scheme.scopes}}} for scheme, _ in declared],
         default_input_modes=agent.input_modes or _USUAL_MODES,
         default_output_modes=agent.output_modes or _USUAL_MODES,
         # The protocol wants at least one skill, and at least one tag on each.
@@ -46,12 +46,11 @@ def build_card(agent: Agent, interfaces: Iterable[pb.AgentInterface], *, push: b
 
 
 def _skill(skill: Skill) -> pb.AgentSkill:
-    skill_id = skill.id or slug(skill.name)
     return pb.AgentSkill(
-        id=skill_id,
+        id=skill.id,
         name=skill.name,
         description=skill.description,
-        tags=skill.tags or [skill_id],
+        tags=skill.tags or [skill.id],
         examples=skill.examples,
         input_modes=skill.input_modes,
         output_modes=skill.output_modes,

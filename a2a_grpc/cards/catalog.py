@@ -13,7 +13,7 @@ from a2a_grpc.agent.agent import Agent
 from a2a_grpc.call import Call, Entrance
 from a2a_grpc.cards.build import build_card
 from a2a_grpc.cards.site import Addresses, Site
-from a2a_grpc.errors import UnsupportedOperation
+from a2a_grpc.errors import A2AError, ConfigurationError, UnsupportedOperation
 from a2a_grpc.limits import CACHED_CARDS
 from a2a_grpc.wire.cards import write_card
 from a2a_grpc.wire.dialects import DIALECTS, GRPC, JSONRPC
@@ -43,6 +43,11 @@ class Cards:
         self.site, self.versions, self.multiplex = site, versions, multiplex
         self._agents, self._push, self._durable = agents, push, durable
         self._document = lru_cache(maxsize=CACHED_CARDS)(self._write)
+        for agent in agents.values():  # so that a mistake shows now, and not to whoever first asks for the card
+            try:
+                build_card(agent, (), push=push)
+            except (A2AError, TypeError, ValueError) as error:
+                raise ConfigurationError(f"a field of agent {agent.name!r} cannot go on its card: {error}") from error
 
     def card(self, agent: Agent, entrance: Entrance | None = None) -> pb.AgentCard:
         return self._build(agent, self.site.addresses(entrance))
@@ -51,8 +56,8 @@ class Cards:
         if agent.card_hook is None:
             raise UnsupportedOperation("this agent has no extended card")
         if changes := await agent.card_hook(call):
-            hook, agent = agent.card_hook, replace(agent, **changes)
-            agent.card_hook = hook
+            public, agent = agent, replace(agent, **changes)
+            agent.card_hook, agent.defers_task = public.card_hook, public.defers_task  # which `replace` resets
         return self.card(agent, call.entrance)
 
     def document(self, agent: Agent, entrance: Entrance | None = None, *, grpc: bool = True) -> bytes:
@@ -77,19 +82,19 @@ class Cards:
 
     def _interfaces(self, agent: Agent, addresses: Addresses) -> Iterator[pb.AgentInterface]:
         alone, first = len(self._agents) == 1, agent.id == next(iter(self._agents))
+        tenant = "" if alone else agent.id
         for binding, version in DIALECTS:
             interface = pb.AgentInterface(protocol_binding=binding, protocol_version=version)
             if binding != GRPC and addresses.http:
                 path = ("/" if binding == JSONRPC else "") if alone else f"{AGENTS_PATH}/{quote(agent.id)}"
                 interface.url = addresses.http + path
             elif binding == GRPC and version != LEGACY:
-                interface.url, interface.tenant = addresses.grpc, "" if alone else agent.id
+                interface.url, interface.tenant = addresses.grpc, tenant
             elif binding == GRPC and first:  # 0.3 has no tenant, so its calls would all reach the first agent
                 interface.url = addresses.grpc
             if interface.url and version in self.versions:
                 yield interface
         if self.multiplex and addresses.grpc:
-            tenant = "" if alone else agent.id
             yield pb.AgentInterface(
                 url=addresses.grpc, protocol_binding=MULTIPLEX, protocol_version=CURRENT, tenant=tenant
             )

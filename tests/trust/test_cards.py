@@ -9,7 +9,7 @@ from a2a.utils.signing import create_signature_verifier
 from google.protobuf.json_format import ParseDict
 
 import a2a_grpc
-from a2a_grpc import ApiKey, PermissionDenied, Server, Skill, UntrustedCard, verify_card
+from a2a_grpc import Agent, ApiKey, Extension, PermissionDenied, Server, Skill, UntrustedCard, verify_card
 from a2a_grpc.auth.jose import public_set
 from a2a_grpc.errors import ConfigurationError
 from tests.support.callers import GrpcCaller
@@ -62,6 +62,36 @@ def test_keys_that_cannot_sign_are_refused_at_once():
     ]:
         with pytest.raises(ConfigurationError, match=complaint):
             Server(guarded(), store="memory", signing_keys=keys)
+
+
+@pytest.mark.parametrize(
+    ("make", "complaint"),
+    [
+        *(
+            (lambda name=name: Skill("A", "", **{name: "image/*"}), f"{name} takes a list of str")
+            for name in ("tags", "examples", "input_modes", "output_modes")
+        ),
+        (lambda: guarded(input_modes="image/*"), "input_modes takes a list of str"),
+        (lambda: guarded(skills=Skill("A", "")), "a list of Skill"),
+        (lambda: guarded(extensions=["urn:x"]), "a list of Extension"),
+        (lambda: guarded(provider="Acme"), "a pair"),
+        (lambda: guarded(skills=[Skill("C++", ""), Skill("C#", "")]), "'C#' needs an id"),
+        (lambda: guarded(skills=[Skill("🎭", "")]), "needs an id"),
+        (lambda: Server(guarded(version=2), store="memory"), "cannot go on its card"),
+        (lambda: Server(guarded(extensions=[Extension("urn:x", params={"a": {1}})]), store="memory"), "a: is a set"),
+    ],
+)
+def test_a_mistake_in_the_description_shows_before_any_call(make, complaint):
+    with pytest.raises(ConfigurationError, match=complaint):
+        make()
+
+
+@pytest.mark.parametrize("hook", ["handler", "reply", "scope", "extended_card"])
+def test_a_second_hook_does_not_replace_the_first(hook):
+    register = getattr(Agent("A", ""), hook)
+    register(print)
+    with pytest.raises(ConfigurationError, match="already has"):
+        register(repr)
 
 
 async def test_a_client_never_acts_on_a_changed_address(serve):

@@ -1,6 +1,7 @@
 import pytest
 
 from a2a_grpc import Agent, Artifact, InputRequired, Skill
+from a2a_grpc.agent.schemas import compile_schema
 from a2a_grpc.agent.skills import SCHEMAS_EXTENSION
 from a2a_grpc.cards.build import build_card
 from a2a_grpc.errors import ConfigurationError
@@ -81,3 +82,35 @@ def test_the_card_publishes_the_schemas():
 def test_a_broken_schema_is_refused_at_once():
     with pytest.raises(ConfigurationError, match="input schema of skill 'bad'"):
         skilled(Skill("Bad", "", input_schema={"type": "text"}))
+
+
+@pytest.mark.parametrize("reference", ["#/$defs/absent", "#absent", "other.json"])
+def test_a_reference_that_leads_nowhere_is_refused_at_once(reference):
+    schema = {"properties": {"a": {"items": {"$ref": reference}}}}
+    with pytest.raises(ConfigurationError, match="leads to nothing"):
+        skilled(Skill("Bad", "", output_schema=schema))
+    with pytest.raises(ValueError, match="leads to nothing"):
+        InputRequired("?", schema=schema)
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"$ref": "#/$defs/n", "$defs": {"n": {"type": "integer"}}, "items": {"$ref": "#"}, "contains": True},
+        {"$id": "a/b.json", "$ref": "#/$defs/n", "$defs": {"n": {"type": "integer"}}},
+        {"$ref": "#n", "$defs": {"n": {"$anchor": "n", "type": "integer"}}},
+        {"$ref": "urn:n", "$defs": {"n": {"$id": "urn:n", "$ref": "#/$defs/m", "$defs": {"m": {"type": "integer"}}}}},
+        {"$ref": "http://json-schema.org/draft-07/schema#/definitions/nonNegativeInteger"},
+        {"type": "integer", "examples": [{"$ref": "data"}], "properties": {"$ref": {"type": "string"}}},
+        {
+            "$schema": "http://json-schema.org/draft-07/schema#",
+            "allOf": [{"$ref": "#/definitions/n"}],
+            "definitions": {"n": {"type": "integer"}},
+            "dependencies": {"a": {}, "b": ["a"]},
+        },
+        {"$schema": "http://json-schema.org/draft-04/schema#", "type": "integer", "additionalProperties": False},
+    ],
+)
+def test_references_within_a_schema_are_followed(schema):
+    validator = compile_schema(schema)
+    assert validator.is_valid(3) and not validator.is_valid("three")
