@@ -3,6 +3,7 @@
 import asyncio
 import json
 import random
+import ssl
 import sys
 import traceback
 from contextlib import suppress
@@ -20,6 +21,7 @@ from tests.support.callers import GrpcCaller
 from tests.support.tasks import eventually, state, streamed_output
 from tests.test_replicas import Puppet, follow, shows
 from tests.test_store import cancel, hook, new, then
+from tests.trust.authority import Authority
 
 
 def test_a_missing_driver_is_named(monkeypatch):
@@ -33,6 +35,7 @@ def test_a_missing_driver_is_named(monkeypatch):
     [
         ("nobody:hunter2@{}/postgres", 'role "nobody" does not exist'),
         ("a2a:hunter2@{}/missing", 'database "missing" does not exist'),
+        ("a2a:hunter2@{}/postgres?sslmode=yes", "sslmode` parameter must be one of"),
         ("a2a:hunter2/x@{}/postgres", "percent-encode"),
         ("a2a:hunter2#x@{}/postgres", "percent-encode"),
         ("a2a:hunter2?x@{}/postgres", "percent-encode"),
@@ -44,6 +47,23 @@ async def test_errors_name_the_cause_and_never_the_password(postgres, url, compl
     with pytest.raises(ConfigurationError, match=complaint) as caught:
         await create_store("postgresql://" + url.format(f"127.0.0.1:{postgres.port}")).open()
     assert "hunter2" not in "".join(traceback.format_exception(caught.value))
+
+
+async def test_an_untrusted_certificate_is_not_blamed_on_the_url(tmp_path):
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(*Authority(tmp_path).server())
+
+    async def offer_tls(reader, writer):
+        await reader.readexactly(8)
+        writer.write(b"S")
+        with suppress(OSError):
+            await writer.start_tls(context)
+        writer.close()
+
+    async with await asyncio.start_server(offer_tls, "127.0.0.1", 0) as server:
+        port, other = server.sockets[0].getsockname()[1], Authority(tmp_path, "other").path
+        with pytest.raises(ConfigurationError, match="certificate verify failed"):
+            await create_store(f"postgresql://a2a@127.0.0.1:{port}/a?sslmode=verify-full&sslrootcert={other}").open()
 
 
 async def test_a_database_that_cannot_hold_tasks_is_refused(postgres):

@@ -315,6 +315,12 @@ def test_other_bad_urls_are_refused(url):
         Targets().check_url(url)
 
 
+@pytest.mark.parametrize("setting", [{"attempts": 0}, {"timeout": float("nan")}, {"allow": "10.0.0.0/8"}])
+def test_bad_settings_are_refused(setting):
+    with pytest.raises(ConfigurationError):
+        Push(**setting)
+
+
 def test_the_allow_list():
     targets = Targets(["10.1.0.0/16", "hooks.internal", "*.svc.local"])
     addresses = ["10.1.2.3", "::ffff:10.1.2.3", "93.184.215.14", "2606:2800::1", "10.2.0.1", "fe80::1%eth0"]

@@ -20,7 +20,7 @@ class Push:
     def __post_init__(self) -> None:
         if isinstance(self.allow, str):
             raise ConfigurationError("allow takes a list of hosts and networks, not one string")
-        if not min(self.attempts, self.timeout, self.first_retry, self.longest_retry) > 0:
+        if not all(each > 0 for each in (self.attempts, self.timeout, self.first_retry, self.longest_retry)):
             raise ConfigurationError("push attempts and times must be above zero")
 
     def delay(self, failures: int) -> float:

@@ -1,9 +1,12 @@
 """Where a listener binds."""
 
+import re
 import socket
 from typing import NamedTuple, Self
 
 from a2a_grpc.errors import ConfigurationError
+
+_HOST = re.compile(r"(?:[\w:%-]{1,63}(?:\.|\Z))+")  # the resolver raises UnicodeError for an empty or longer label
 
 
 class Address(NamedTuple):
@@ -16,9 +19,10 @@ class Address(NamedTuple):
         if text.startswith("unix:") and (path := text.removeprefix("unix:").removeprefix("//")):
             return cls("localhost", 0, path)
         host, _, port = text.rpartition(":")
-        if not (host and "/" not in host and port.isdecimal() and int(port) < 65536):
+        host = host.strip("[]")
+        if not (_HOST.fullmatch(host) and port.isdecimal() and int(port) < 65536):
             raise ConfigurationError(f"{text!r} is not an address such as 127.0.0.1:8080 or unix:/run/agent.sock")
-        return cls(host.strip("[]"), int(port))
+        return cls(host, int(port))
 
     @property
     def authority(self) -> str:

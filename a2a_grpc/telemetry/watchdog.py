@@ -67,5 +67,5 @@ def _blame(innermost: FrameType, agents: Collection[Agent]) -> tuple[str, str]:
 
 
 def _modules_of(agent: Agent) -> set[str]:
-    functions = (agent.run, agent.reply_hook, agent.cancel_hook)
-    return {function.__module__ for function in functions if function}
+    functions = (agent.run, agent.reply_hook, agent.cancel_hook, agent.scope_hook, agent.card_hook)
+    return {module for function in functions if (module := getattr(function, "__module__", None))}

@@ -54,8 +54,19 @@ async def test_a_socket_path_that_cannot_be_used_is_refused(serve, folder, liste
         with pytest.raises(ConfigurationError, match="cannot listen"):
             await serve(echo, **{listener: f"unix:{folder}/{path}"})
     assert os.path.getsize(f"{folder}/notes") == 4
+
+
+@pytest.mark.parametrize(
+    "text", ["unix:", ":80", "[]:80", "a..b:80", "a b:80", f"{'a' * 64}:80", "http://a:80", "a:65536"]
+)
+def test_a_malformed_address_is_refused(text):
     with pytest.raises(ConfigurationError, match="not an address"):
-        Address.parse("unix:")
+        Address.parse(text)
+
+
+@pytest.mark.parametrize("text", ["a_b.example.:80", "[::]:0", "[::ffff:127.0.0.1]:1", "[fe80::1%eth0]:1", "unix:/a"])
+def test_an_address_reads_back_as_it_was_written(text):
+    assert str(Address.parse(text)) == text
 
 
 async def test_probes_follow_the_store_and_take_any_host(serve, fetch):

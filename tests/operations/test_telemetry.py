@@ -4,6 +4,7 @@ import logging
 import os
 import subprocess
 import sys
+import time
 
 import pytest
 from aiohttp import web
@@ -232,3 +233,18 @@ async def test_an_embedded_server_names_it_too(serve, caplog):
     async with GrpcCaller(await serve(chores_agent)) as caller:
         await caller.send("block 1")
     assert "Agent chores has blocked the event loop" in caplog.text
+
+
+async def test_a_scope_hook_that_blocks_the_loop_is_named(serve, caplog):
+    def hold_until_named(call):
+        for _ in range(500):
+            if "has blocked" in caplog.text:
+                break
+            time.sleep(0.01)
+
+    agent = Agent("Scoped", "Has its handler in another module")
+    agent.handler(chores_agent.run)
+    agent.scope(hold_until_named)
+    async with GrpcCaller(await serve(agent)) as caller:
+        await caller.list()
+    assert "Agent scoped has blocked the event loop" in caplog.text

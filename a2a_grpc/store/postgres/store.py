@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import lru_cache
+from ssl import SSLError
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -59,14 +60,8 @@ class PostgresStore(SqlStore):
             await self._connections.open()
             async with self._connections.borrow() as connection:
                 await self._migrate(connection)
-        except (ValueError, IndexError):  # the driver's own words may quote the password
-            raise ConfigurationError(
-                "the store's URL is not a valid postgresql://user:password@host:port/database?option=value;"
-                " percent-encode any special characters in the password"
-            ) from None
-        except (StoreDown, *FAILURES) as error:
-            cause = str(error.__cause__ or error) or f"no answer in {POSTGRES_SECONDS:g} seconds"
-            raise ConfigurationError(f"cannot open the PostgreSQL store: {cause}") from None
+        except (ValueError, IndexError, StoreDown, *FAILURES) as error:
+            raise ConfigurationError(f"cannot open the PostgreSQL store: {_cause(error)}") from None
         self._hints.start()
 
     async def _migrate(self, connection: Connection) -> None:
@@ -145,6 +140,17 @@ class PostgresStore(SqlStore):
                 texts.append((sql, len(parameters)))
                 parameters += zip(*rows, strict=True)
         return _join(*texts) if texts else "", parameters
+
+
+def _cause(error: BaseException) -> str:
+    """The driver's own words about a bad URL may quote the password. Those about TLS, also ValueErrors, do not."""
+    about_tls = isinstance(error, SSLError) or (isinstance(error, asyncpg.InterfaceError) and "sslmode" in str(error))
+    if isinstance(error, (ValueError, IndexError)) and not about_tls:
+        return (
+            "its URL is not a valid postgresql://user:password@host:port/database?option=value;"
+            " percent-encode any special characters in the password"
+        )
+    return str(error.__cause__ or error) or f"no answer in {POSTGRES_SECONDS:g} seconds"
 
 
 def _begin(*, idle: float, lock: float) -> str:
