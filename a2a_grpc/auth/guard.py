@@ -6,7 +6,7 @@ import logging
 import re
 import traceback
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -34,16 +34,16 @@ class Scheme(ABC):
     async def authenticate(self, call: Call) -> Principal | None:
         """None if the call has no credential for this scheme. Raises A2AError if it has a bad one."""
 
-    def principal(self, who: object, issuer: str = "") -> Principal:
+    def principal(self, who: object) -> Principal:
         """Puts an id or a Principal into this scheme's namespace. Anything false is a refusal."""
         if not who:
             raise UnknownCredential("the credentials are not valid")
-        found = who if isinstance(who, Principal) else Principal(who, issuer=issuer) if isinstance(who, str) else None
-        if found is None or not isinstance(found.id, str):
+        found = Principal(who) if isinstance(who, str) else who
+        if not (isinstance(found, Principal) and isinstance(found.id, str)):
             raise TypeError(f"the check of scheme {self.name} must give a string id, a Principal or None")
         if not (found.id and found.id.isprintable()):
             raise Unauthenticated("the caller's id is empty or not printable")
-        return replace(found, scheme=self.name)
+        return replace(found, scheme=self.name, scopes=frozenset(as_scopes(found.scopes or ())))
 
     async def ask(self, check: Callable[..., Any], *credentials: object) -> object:
         """Runs an author's check. A plain function gets a thread, because password hashes are slow by design."""
@@ -59,6 +59,11 @@ class Scheme(ABC):
             reference, frames = new_id(), "".join(traceback.format_tb(error.__traceback__))
             log.error("The check of %s raised %s; reference %s\n%s", self.name, type(error).__name__, reference, frames)
             raise InternalError(f"credentials could not be checked; the log has reference {reference}") from None
+
+
+def as_scopes(given: str | Iterable[str]) -> list[str]:
+    """OAuth writes them with spaces between. Left as one string, `in` would match any part of a scope."""
+    return given.split() if isinstance(given, str) else list(given)
 
 
 def call_for_future(function: Callable[..., Any], *arguments: object) -> Any:

@@ -1,5 +1,6 @@
 """Schemes in which the caller shows a secret, and the one that leaves everything to a function."""
 
+import re
 from base64 import b64decode
 from collections.abc import Callable, Mapping, Sequence
 from hashlib import sha256
@@ -62,7 +63,7 @@ class ApiKey(_SecretScheme):
         super().__init__(keys, name)
         if location not in ("header", "query", "cookie"):
             raise ConfigurationError(f"an API key's location is header, query or cookie, not {location!r}")
-        if not (parameter.isascii() and parameter.replace("-", "").replace("_", "").replace(".", "").isalnum()):
+        if not re.fullmatch(r"[\w.-]+", parameter, re.ASCII):
             raise ConfigurationError(f"{parameter!r} cannot name a {location}; use letters, digits and dashes")
         self._location, self._parameter = location, parameter.lower() if location == "header" else parameter
         self.challenge = f'ApiKey {location}="{parameter}"'

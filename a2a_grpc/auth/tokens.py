@@ -14,7 +14,7 @@ from joserfc.jwt import JWTClaimsRegistry
 
 from a2a_grpc import types as pb
 from a2a_grpc.arguments import as_list
-from a2a_grpc.auth.guard import Scheme, UnknownCredential, credential
+from a2a_grpc.auth.guard import Scheme, UnknownCredential, as_scopes, credential
 from a2a_grpc.auth.jose import ALGORITHMS, MALFORMED, KeySource, Registry, matching, read_keys
 from a2a_grpc.auth.jwks import Jwks
 from a2a_grpc.call import Call, Principal
@@ -46,7 +46,7 @@ class Jwt(Scheme):
             raise ConfigurationError(f"{name} needs an issuer and an audience, or tokens meant for others would pass")
         if isinstance(keys, str) and keys.startswith(("https://", "http://")):
             keys = Jwks(keys)
-        self.name, self.scopes = name, scopes.split() if isinstance(scopes, str) else list(scopes)
+        self.name, self.scopes = name, as_scopes(scopes)
         self._issuer, self._subject, self._registry = issuer, subject, Registry(algorithms)
         self._keys = keys if isinstance(keys, Jwks) else read_keys(keys)
         if not self._keys:
@@ -160,5 +160,5 @@ def _claimed_issuer(token: str) -> str | None:
 def _scopes(claims: dict[str, Any]) -> frozenset[str]:
     """Issuers use `scope` or `scp`, as a list or with spaces between."""
     given = claims.get("scope") or claims.get("scp")
-    listed = given.split() if isinstance(given, str) else given if isinstance(given, list) else ()
+    listed = as_scopes(given) if isinstance(given, (str, list)) else ()
     return frozenset(scope for scope in listed if isinstance(scope, str))

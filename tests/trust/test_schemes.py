@@ -5,7 +5,7 @@ from base64 import b64encode
 import aiohttp
 import pytest
 
-from a2a_grpc import Agent, ApiKey, Basic, Bearer, Custom, PermissionDenied, Principal, Sidecar, types
+from a2a_grpc import Agent, ApiKey, Basic, Bearer, Call, Custom, PermissionDenied, Principal, Sidecar, types
 from a2a_grpc.errors import ConfigurationError
 from a2a_grpc.rpc.call import peer_host
 from tests.support.callers import GrpcCaller, JsonRpcCaller, message
@@ -172,6 +172,12 @@ def test_unsafe_settings_are_refused(make, complaint):
     with pytest.raises(ConfigurationError, match=complaint) as caught:
         make()
     assert KEYS["alice"] not in str(caught.value)
+
+
+@pytest.mark.parametrize("scopes", ["read:own write", ["read:own", "write"]])
+async def test_scopes_from_a_check_become_a_set(scopes):
+    principal = await Custom(lambda call: Principal("bob", scopes=scopes)).authenticate(Call({}))
+    assert principal.scopes == {"read:own", "write"}
 
 
 async def test_a_check_that_raises_stop_iteration_fails_the_call(serve, stack, caplog):
