@@ -4,8 +4,7 @@ import asyncio
 import os
 import threading
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
-from contextlib import suppress
-from functools import cache, wraps
+from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 
 from a2a_grpc import types as pb
@@ -19,16 +18,17 @@ T = TypeVar("T")
 U = TypeVar("U")
 
 _THREAD = "a2a-client"
+_loops: dict[int, asyncio.AbstractEventLoop] = {}  # by process, because a fork leaves the thread behind
 
 
-@cache
 def _loop() -> asyncio.AbstractEventLoop:
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name=_THREAD, daemon=True).start()
-    return loop
-
-
-os.register_at_fork(after_in_child=_loop.cache_clear)  # the thread does not come along
+    if (process := os.getpid()) not in _loops:
+        loop = asyncio.new_event_loop()
+        if _loops.setdefault(process, loop) is loop:  # threads may get here together
+            threading.Thread(target=loop.run_forever, name=_THREAD, daemon=True).start()
+        else:
+            loop.close()
+    return _loops[process]
 
 
 def wait_for(work: Awaitable[T]) -> T:
@@ -48,16 +48,9 @@ def wait_for(work: Awaitable[T]) -> T:
 
 
 def _iterate(items: AsyncGenerator[T, None]) -> Iterator[T]:
-    try:
-        while (item := wait_for(anext(items, None))) is not None:
-            yield item
-    finally:
-        asyncio.run_coroutine_threadsafe(_close(items), _loop())
-
-
-async def _close(items: AsyncGenerator[Any, None]) -> None:
-    with suppress(RuntimeError):  # an interrupted read is still being canceled, which closes it too
-        await items.aclose()
+    """Leaving it early does not close `items`, which a stream may go on reading."""
+    while (item := wait_for(anext(items, None))) is not None:
+        yield item
 
 
 def _twin(method: Callable[Concatenate[Any, P], T], convert: Callable[[T], U]) -> Callable[Concatenate[Any, P], U]:

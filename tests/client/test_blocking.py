@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -43,3 +45,29 @@ async def test_a_plain_handler_can_call_another_agent(serve, caplog):
     async with testing.connect(plain) as client:
         assert (await client.send("go")).text.endswith("19 ")
     assert caplog.records == []
+
+
+def test_a_stream_can_be_read_on_after_a_break():
+    with testing.connect_sync(agent) as client, client.stream("count 3") as stream:
+        assert next(stream.events()).HasField("task")
+        assert stream.result().text == "0 1 2 "
+
+
+FIRST_CALLS = """
+import asyncio, threading
+from concurrent.futures import ThreadPoolExecutor
+from a2a_grpc.client.blocking import wait_for
+
+together, make = threading.Barrier(2), asyncio.new_event_loop
+asyncio.new_event_loop = lambda: (together.wait(), make())[1]
+
+async def running_loop():
+    return asyncio.get_running_loop()
+
+with ThreadPoolExecutor(2) as threads:
+    print(len(set(threads.map(wait_for, [running_loop(), running_loop()]))))
+"""
+
+
+def test_threads_that_make_their_first_calls_together_share_one_loop():
+    assert subprocess.check_output([sys.executable, "-c", FIRST_CALLS], text=True, timeout=60) == "1\n"
