@@ -13,13 +13,12 @@ import typer
 from a2a_grpc.cli import units
 from a2a_grpc.cli.calling.screen import Exit, Screen
 from a2a_grpc.cli.calling.session import calls_agent
+from a2a_grpc.client.files import file_errors
 from a2a_grpc.errors import ConfigurationError
 
 if TYPE_CHECKING:
     from a2a_grpc.client.blocking import BlockingClient
     from a2a_grpc.load.plan import Plan
-else:
-    BlockingClient = Plan = Any
 
 
 class Scenario(StrEnum):
@@ -42,7 +41,7 @@ MaxErrors = Annotated[float, _option("Results", "Percentage of calls that may fa
 
 @calls_agent
 def bench(
-    client: BlockingClient,
+    client: "BlockingClient",
     screen: Screen,
     scenario: Annotated[Scenario, _option("Calls", "What one call does.")] = Scenario.SEND,
     text: Annotated[str | None, _option("Calls", "The message.", show_default="Hello")] = None,
@@ -102,15 +101,13 @@ def bench(
     for warning in result["warnings"]:
         screen.note(f"Warning: {warning}")
     for path, render in outputs:
-        try:
+        with file_errors("write", path):
             path.write_text(render(result), encoding="utf-8", errors="backslashreplace")
-        except OSError as error:
-            raise ConfigurationError(f"cannot write {path}: {error.strerror}") from None
     return Exit.OK if result["succeeded"] and result["error_percent"] <= max_errors else Exit.TASK_FAILED
 
 
 @contextmanager
-def _progress(plan: Plan) -> Iterator[Callable[[float, int, int], None]]:
+def _progress(plan: "Plan") -> Iterator[Callable[[float, int, int], None]]:
     from rich.console import Console
     from rich.progress import BarColumn, Progress
 

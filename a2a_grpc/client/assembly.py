@@ -3,6 +3,7 @@
 from a2a_grpc import types as pb
 from a2a_grpc.state.fold import GrowingArtifact
 from a2a_grpc.state.parts import cut, spell
+from a2a_grpc.state.records import is_plain_text
 
 
 class Assembly:
@@ -37,13 +38,12 @@ class Assembly:
             self.task_id, self.context_id = self.task_id or update.task_id, self.context_id or update.context_id
             return
         parts = artifact.parts
-        if len(parts) == 1 and len(artifact.ListFields()) == 2:
-            part = parts[0]
-            if (text := part.text) and len(part.ListFields()) == 1:  # the usual chunk, without the general way's cost
-                growing.add_text([text])
-                self.chunk = artifact_id, text
-                return
-        growing.add(artifact, append=True)
+        # The usual chunk, without the general way's cost.
+        if len(parts) == 1 and len(artifact.ListFields()) == 2 and is_plain_text(part := parts[0]):
+            growing.add_text([text := part.text])
+            self.chunk = artifact_id, text
+        else:
+            growing.add(artifact, append=True)
 
     def add_status(self, update: pb.TaskStatusUpdateEvent) -> None:
         self.status = update.status
@@ -60,7 +60,7 @@ class Assembly:
                 self.add_output(update)
                 events.append(pb.StreamResponse(artifact_update=update))
         self.chunk = None
-        if not same_status(snapshot.status, self.status):
+        if not _same_status(snapshot.status, self.status):
             change = pb.TaskStatusUpdateEvent(task_id=self.task_id, context_id=self.context_id, status=snapshot.status)
             self.add_status(change)
             events.append(pb.StreamResponse(status_update=change))
@@ -81,6 +81,6 @@ class Assembly:
         return update
 
 
-def same_status(one: pb.TaskStatus, other: pb.TaskStatus) -> bool:
+def _same_status(one: pb.TaskStatus, other: pb.TaskStatus) -> bool:
     """Some servers stamp the event and the stored task separately, so times are not compared."""
     return one.state == other.state and one.message.message_id == other.message.message_id

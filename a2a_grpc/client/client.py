@@ -137,7 +137,7 @@ class Client:
         """The latest first. Pages are fetched as they are needed."""
         request = pb.ListTasksRequest(
             context_id=context_id,
-            status=state_named(state) if state else None,
+            status=_state_named(state) if state else None,
             status_timestamp_after=since and since.astimezone(),
             include_artifacts=artifacts or None,
             history_length=history_length,
@@ -189,7 +189,7 @@ class Client:
             request.page_token = page.next_page_token
 
 
-def state_named(name: str) -> str:
+def _state_named(name: str) -> str:
     full = "TASK_STATE_" + name.upper().replace("-", "_").removeprefix("TASK_STATE_")
     known = pb.TaskState.keys()[1:]
     if full not in known:

@@ -10,6 +10,7 @@ from typing import NamedTuple, Self, TypeAlias
 from urllib.parse import urlsplit
 
 from a2a_grpc.auth.network import is_loopback
+from a2a_grpc.client.files import file_errors
 from a2a_grpc.errors import ConfigurationError
 from a2a_grpc.limits import MAX_REPLY_BYTES
 
@@ -76,10 +77,8 @@ class Network:
 
 
 def _read(path: FilePath | None) -> bytes | None:
-    try:
+    with file_errors("read", path):
         return Path(path).read_bytes().removeprefix(BOM_UTF8) if path else None
-    except OSError as error:
-        raise ConfigurationError(f"cannot read {path}: {error.strerror}") from None
 
 
 @lru_cache(maxsize=16)

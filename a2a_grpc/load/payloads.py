@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from a2a_grpc import types as pb
+from a2a_grpc.client.files import file_errors
 from a2a_grpc.errors import A2AError, ConfigurationError, InvalidParams
 from a2a_grpc.load.limits import MAX_LOAD_FILE_BYTES
 from a2a_grpc.validate import check_message
@@ -38,11 +39,8 @@ def make_payload(entry: Any, answers: Sequence[str] = (), expect: str = "") -> P
 
 
 def read_file(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            content = file.read(MAX_LOAD_FILE_BYTES + 1)
-    except OSError as error:
-        raise ConfigurationError(f"cannot read {path}: {error.strerror}") from None
+    with file_errors("read", path), path.open("rb") as file:
+        content = file.read(MAX_LOAD_FILE_BYTES + 1)
     if len(content) > MAX_LOAD_FILE_BYTES:
         raise ConfigurationError(f"{path} is larger than the limit of {MAX_LOAD_FILE_BYTES} bytes")
     try:

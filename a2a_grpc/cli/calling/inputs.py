@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from a2a_grpc.client.files import file_errors
 from a2a_grpc.errors import A2AError, ConfigurationError
 
 
@@ -18,10 +19,8 @@ def read_content(words: list[str], files: list[str], data: list[str]) -> list[ob
     elif words:
         content.append(" ".join(words))
     for each in files:
-        try:
+        with file_errors("read", each):
             content.append(File(url=each) if "://" in each else File.read(each))
-        except OSError as error:
-            raise _unreadable(each, error) from None
     content += [read_json_file(each[1:]) if each.startswith("@") else read_json(each, "--data") for each in data]
     if not content:
         raise ConfigurationError("there is nothing to send; give text, --file or --data, or pipe text in")
@@ -35,10 +34,8 @@ def standard_input() -> Any:
 
 
 def read_json_file(path: str) -> Any:
-    try:
+    with file_errors("read", path):
         document = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
-    except OSError as error:
-        raise _unreadable(path, error) from None
     return read_json(document, path)
 
 
@@ -55,7 +52,3 @@ def read_headers(lines: list[str]) -> dict[str, str]:
     if not all(":" in line for line in lines):
         raise ConfigurationError("a header is written as NAME:VALUE")
     return {name.strip(): value for name, _, value in (line.partition(":") for line in lines)}
-
-
-def _unreadable(path: str, error: OSError) -> ConfigurationError:
-    return ConfigurationError(f"cannot read {path}: {error.strerror}")

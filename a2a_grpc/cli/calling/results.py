@@ -3,7 +3,7 @@
 import json
 import mimetypes
 import re
-from collections.abc import Iterable
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -11,8 +11,9 @@ from typing import Any
 from a2a_grpc.agent.content import File, data_of, files_of, text_of
 from a2a_grpc.cli.calling.screen import Exit, Screen
 from a2a_grpc.client.blocking import BlockingStream
+from a2a_grpc.client.files import file_errors
 from a2a_grpc.client.runs import Result, Teller
-from a2a_grpc.errors import ConfigurationError, TaskFailed
+from a2a_grpc.errors import TaskFailed
 from a2a_grpc.state.machine import WORKING
 from a2a_grpc.values import read_struct
 from a2a_grpc.wire.protojson import to_json
@@ -91,21 +92,11 @@ def _save(file: File, folder: Path) -> Path:
     """The name is the agent's, so it is cut down to a plain one, and nothing is overwritten."""
     plain = re.sub(r"[^\w. -]", "_", re.split(r"[/\\]", file.name)[-1])[-60:].strip(". -")
     name = Path(plain or f"file{mimetypes.guess_extension(file.media_type) or ''}")
-    try:
+    with file_errors("save into", folder):
         folder.mkdir(parents=True, exist_ok=True)
-        for path in _variants(folder / name):
-            try:
-                with path.open("xb") as output:
-                    output.write(file.content or b"")
+        for number in count(1):
+            path = folder / (name if number == 1 else name.with_stem(f"{name.stem}-{number}"))
+            with suppress(FileExistsError), path.open("xb") as output:
+                output.write(file.content or b"")
                 break
-            except FileExistsError:
-                continue
-    except OSError as error:
-        raise ConfigurationError(f"cannot save into {folder}: {error.strerror}") from None
     return path
-
-
-def _variants(path: Path) -> Iterable[Path]:
-    yield path
-    for number in count(2):
-        yield path.with_stem(f"{path.stem}-{number}")

@@ -7,13 +7,13 @@ from a2a_grpc.wire.dialects import DIALECTS, GRPC, JSONRPC
 from a2a_grpc.wire.multiplex import MULTIPLEX
 
 
-def open_transport(interface: pb.AgentInterface, network: Network | None = None) -> Transport:
+def open_transport(interface: pb.AgentInterface, network: Network) -> Transport:
     """Call it in a running loop. Only the library that the binding needs is imported."""
     if interface.protocol_binding == MULTIPLEX:
         from a2a_grpc.client.transports.multiplex import MultiplexTransport
 
-        return MultiplexTransport(interface.url, DIALECTS[GRPC, interface.protocol_version], network or Network())
-    dialect, network = DIALECTS[interface.protocol_binding, interface.protocol_version], network or Network()
+        return MultiplexTransport(interface.url, DIALECTS[GRPC, interface.protocol_version], network)
+    dialect = DIALECTS[interface.protocol_binding, interface.protocol_version]
     if dialect.binding == GRPC:
         from a2a_grpc.client.transports.rpc import GrpcTransport
 

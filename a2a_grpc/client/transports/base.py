@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Mapping
-from types import MappingProxyType
 from typing import Any
 
 from a2a_grpc import types as pb
@@ -10,8 +9,6 @@ from a2a_grpc.client.network import Network, Place
 from a2a_grpc.errors import A2AError, RemoteError
 from a2a_grpc.wire.dialects import Dialect, Method
 from a2a_grpc.wire.operations import LEGACY, Operation
-
-NO_HEADERS: Mapping[str, str] = MappingProxyType({})
 
 
 class Transport(ABC):
@@ -24,12 +21,12 @@ class Transport(ABC):
 
     @abstractmethod
     async def call(
-        self, operation: Operation, request: Any, headers: Mapping[str, str] = NO_HEADERS, timeout: float | None = None
+        self, operation: Operation, request: Any, headers: Mapping[str, str], timeout: float | None
     ) -> Any: ...
 
     @abstractmethod
     def stream(
-        self, operation: Operation, request: Any, headers: Mapping[str, str] = NO_HEADERS, timeout: float | None = None
+        self, operation: Operation, request: Any, headers: Mapping[str, str], timeout: float | None
     ) -> AsyncGenerator[pb.StreamResponse, None]: ...
 
     @abstractmethod

@@ -10,7 +10,7 @@ from yarl import URL
 
 from a2a_grpc import types as pb
 from a2a_grpc.client.network import Network
-from a2a_grpc.client.transports.base import NO_HEADERS, Transport, unreadable
+from a2a_grpc.client.transports.base import Transport, unreadable
 from a2a_grpc.client.web import Web, failure, too_large
 from a2a_grpc.errors import A2AError, RemoteError
 from a2a_grpc.wire.dialects import Dialect, Method
@@ -34,9 +34,7 @@ class HttpTransport(Transport):
     def _result(self, document: Any) -> Any:
         """What a reply or an event holds. Raises if that is an error."""
 
-    async def call(
-        self, operation: Operation, request: Any, headers: Mapping[str, str] = NO_HEADERS, timeout: float | None = None
-    ) -> Any:
+    async def call(self, operation: Operation, request: Any, headers: Mapping[str, str], timeout: float | None) -> Any:
         method, headers = self._prepare(operation, request, headers)
         verb, url, body = self._write(method, request)
         return await self._read(method, await self._web.request(verb, url, headers, body, timeout))
@@ -51,7 +49,7 @@ class HttpTransport(Transport):
             raise unreadable(error) from None
 
     async def stream(
-        self, operation: Operation, request: Any, headers: Mapping[str, str] = NO_HEADERS, timeout: float | None = None
+        self, operation: Operation, request: Any, headers: Mapping[str, str], timeout: float | None
     ) -> AsyncGenerator[pb.StreamResponse, None]:
         method, headers = self._prepare(operation, request, headers)
         headers["accept"] = "text/event-stream"

@@ -9,7 +9,7 @@ from google.rpc import code_pb2, status_pb2
 
 from a2a_grpc._pb.multiplex_pb2 import Replies, Reply, Request, Requests
 from a2a_grpc.client.network import Network
-from a2a_grpc.client.transports.base import NO_HEADERS, unreadable
+from a2a_grpc.client.transports.base import unreadable
 from a2a_grpc.client.transports.rpc import GrpcTransport
 from a2a_grpc.errors import A2AError, RemoteError
 from a2a_grpc.limits import MULTIPLEX_CALLS, MULTIPLEX_FRAME_BYTES
@@ -91,9 +91,7 @@ class MultiplexTransport(GrpcTransport):
         self._lanes: dict[tuple[tuple[str, str], ...], _Lane] = {}
         self._readers: set[asyncio.Task[None]] = set()
 
-    async def call(
-        self, operation: Operation, request: Any, headers: Mapping[str, str] = NO_HEADERS, timeout: float | None = None
-    ) -> Any:
+    async def call(self, operation: Operation, request: Any, headers: Mapping[str, str], timeout: float | None) -> Any:
         method, shared = self._prepare(operation, request, headers)
         key, parent = shared.pop("idempotency-key", ""), shared.pop("traceparent", "")
         # A large request would hold up the others, and one over the server's limit would end their stream.

@@ -10,7 +10,7 @@ import grpc
 from a2a_grpc import types as pb
 from a2a_grpc.auth.network import is_loopback
 from a2a_grpc.client.network import Network
-from a2a_grpc.client.transports.base import NO_HEADERS, Transport, unreadable
+from a2a_grpc.client.transports.base import Transport, unreadable
 from a2a_grpc.errors import A2AError, RemoteError
 from a2a_grpc.wire.dialects import Dialect
 from a2a_grpc.wire.failures import read_grpc_error
@@ -47,9 +47,7 @@ class GrpcTransport(Transport):
             for name, method in dialect.methods.items()
         }
 
-    async def call(
-        self, operation: Operation, request: Any, headers: Mapping[str, str] = NO_HEADERS, timeout: float | None = None
-    ) -> Any:
+    async def call(self, operation: Operation, request: Any, headers: Mapping[str, str], timeout: float | None) -> Any:
         method, headers = self._prepare(operation, request, headers)
         data, deadline = method.request.write(request), timeout and monotonic() + timeout
         try:
@@ -61,7 +59,7 @@ class GrpcTransport(Transport):
             raise unreadable(error) from None
 
     async def stream(
-        self, operation: Operation, request: Any, headers: Mapping[str, str] = NO_HEADERS, timeout: float | None = None
+        self, operation: Operation, request: Any, headers: Mapping[str, str], timeout: float | None
     ) -> AsyncGenerator[pb.StreamResponse, None]:
         method, headers = self._prepare(operation, request, headers)
         data, deadline, read = method.request.write(request), timeout and monotonic() + timeout, method.response.read
