@@ -8,8 +8,8 @@ from typing import Any, Self, Unpack
 from a2a_grpc import types as pb
 from a2a_grpc.arguments import as_list
 from a2a_grpc.client import runs
-from a2a_grpc.client.credentials import Credentials, checked
-from a2a_grpc.client.discovery import Target, choose_interfaces, find_card
+from a2a_grpc.client.credentials import checked
+from a2a_grpc.client.discovery import Target, check_wishes, choose_interfaces, find_card
 from a2a_grpc.client.following import checked_task
 from a2a_grpc.client.link import Effort, Link, Settings
 from a2a_grpc.client.network import FilePath, Network
@@ -47,26 +47,26 @@ class Client:
 
     def __init__(self, target: Target, options: ConnectOptions) -> None:
         check_names(options, ConnectOptions.__optional_keys__)
+        check_wishes(target, options.get("binding"), options.get("version"))
         self._target, self._options = target, options
         self._opened: Link | None = None
-        headers = checked(options.get("headers", {}))
+        headers = checked(options.get("headers") or {})
         if extensions := options.get("extensions"):
             headers |= checked({"a2a-extensions": ",".join(as_list(extensions))})
-        credentials: Credentials | None = options.get("credentials")
         network = Network(
             options.get("ca"),
             options.get("cert"),
             options.get("key"),
             options.get("allow_cleartext", False),
-            options.get("max_reply_bytes", MAX_REPLY_BYTES),
+            _whole("max_reply_bytes", options.get("max_reply_bytes", MAX_REPLY_BYTES), 1),
         )
         self.settings = Settings(
             network,
-            credentials,
+            options.get("credentials"),
             headers,
             options.get("tenant", ""),
             options.get("timeout"),
-            options.get("retries", CLIENT_RETRIES),
+            _whole("retries", options.get("retries", CLIENT_RETRIES), 0),
             options.get("wait_for_ready", False),
         )
 
@@ -187,6 +187,12 @@ class Client:
                 raise RemoteError("the agent's pages go round in a circle", "INVALID_AGENT_RESPONSE")
             seen.add(page.next_page_token)
             request.page_token = page.next_page_token
+
+
+def _whole(name: str, value: object, least: int) -> int:
+    if not isinstance(value, int) or value < least:
+        raise ConfigurationError(f"{name} must be a whole number of at least {least}, not {value!r}")
+    return value
 
 
 def _state_named(name: str) -> str:

@@ -50,13 +50,13 @@ class Delegate:
         forward_headers: Sequence[str] = (),
         **options: Unpack[ConnectOptions],
     ) -> None:
+        connect(target, **options)  # a bad option is refused now, and not in the first task
         self._owner, self._target = owner, target
         self._options: ConnectOptions = {"wait_for_ready": True, **options}
         self._forwarded = [header.lower() for header in as_list(forward_headers)]
         # Parked tasks find their delegate by it. A digest, because a URL may hold a secret.
         known_as = target if isinstance(target, str) else getattr(target, "name", None) or dict(target).get("name")  # type: ignore[arg-type]
-        self._name = name or _digest(str(known_as))
-        connect(target, **options)  # a bad option is refused now, and not in the first task
+        self._name = name or _digest(f"{known_as}{options.get('tenant', '')}")
         owner.on_cancel(self._cancel_parked)
 
     async def relay(self, ctx: Context, *content: object, **options: Unpack[SendOptions]) -> Run:
@@ -73,7 +73,7 @@ class Delegate:
             if options.get("credentials") is None:
                 options["credentials"] = forwarded
             else:
-                options["headers"] = {**options.get("headers", {}), **forwarded}
+                options["headers"] = {**(options.get("headers") or {}), **forwarded}
         return connect(self._target, **options)
 
     async def _delegate(self, ctx: Context, content: tuple[object, ...], options: SendOptions, *, relays: bool) -> Run:

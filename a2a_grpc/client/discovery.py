@@ -45,11 +45,22 @@ def forget_cards() -> None:
     _cache.clear()
 
 
+def check_wishes(target: Target, binding: str | None, version: str | None) -> None:
+    if isinstance(target, str):
+        Place.parse(target)
+    elif not isinstance(target, (pb.AgentCard, Mapping)):
+        raise ConfigurationError(f"the target must be a URL or a card, not a {type(target).__name__}")
+    if binding and binding.lower() not in _BINDINGS:
+        raise ConfigurationError(f"there is no binding {binding!r}; there are grpc, jsonrpc, rest and multiplex")
+    if version and version not in VERSIONS:
+        known = " and ".join(map(repr, VERSIONS))
+        raise ConfigurationError(f"there is no protocol version {version!r}; there are {known}")
+
+
 async def find_card(target: Target, effort: Effort, trusted: Any) -> tuple[pb.AgentCard | None, str]:
     """The card, and the URL that the target is, if it is one. A gRPC address has no card."""
     source = target if isinstance(target, str) else ""
     if isinstance(target, str):
-        Place.parse(target)
         if urlsplit(target).scheme.startswith("grpc"):
             if trusted is not None:
                 raise UntrustedCard("a grpc:// target has no card to verify; give the agent's HTTP address or its card")
@@ -59,10 +70,8 @@ async def find_card(target: Target, effort: Effort, trusted: Any) -> tuple[pb.Ag
         if trusted is None:
             return target, source
         document = write_card(target)
-    elif isinstance(target, Mapping):
-        document = dict(target)
     else:
-        raise ConfigurationError(f"the target must be a URL or a card, not a {type(target).__name__}")
+        document = dict(target)
     if trusted is not None:
         from a2a_grpc.cards.signing import verify_card
 
@@ -145,10 +154,6 @@ def choose_interfaces(
     card: pb.AgentCard | None, source: str, binding: str | None, version: str | None, effort: Effort
 ) -> list[pb.AgentInterface]:
     """The best usable one of each binding, best first. Their URLs all have a scheme."""
-    if binding and binding.lower() not in _BINDINGS:
-        raise ConfigurationError(f"there is no binding {binding!r}; there are grpc, jsonrpc, rest and multiplex")
-    if version and version not in VERSIONS:
-        raise ConfigurationError(f"there is no protocol version {version!r}; there are {' and '.join(VERSIONS)}")
     bare = pb.AgentInterface(url=source, protocol_binding=GRPC, protocol_version=version or CURRENT)
     offered = card.supported_interfaces[:] if card else [bare]
     secure = any(url.lower().startswith("https:") for url in (source, *(each.url for each in offered)))

@@ -14,6 +14,7 @@ from a2a_grpc.client.network import Network, Place
 from a2a_grpc.client.transports import Transport, open_transport
 from a2a_grpc.errors import RemoteError
 from a2a_grpc.limits import (
+    DAY,
     FIRST_CONTACT_RETRIES,
     FIRST_RETRY_SECONDS,
     LONGEST_RETRY_AFTER,
@@ -24,6 +25,8 @@ from a2a_grpc.wire.operations import EXACT_SUBSCRIPTION_EXTENSION, IDEMPOTENCY_E
 
 # Headers with such names are treated as credentials.
 is_secret = re.compile("auth|cookie|key|pass|secret|token").search
+# A longer timeout counts as none: grpc overflows on a distant deadline, and aiohttp on an infinite one.
+_FOREVER = 365 * DAY
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +55,7 @@ class Effort:
         self.secret = bool(self.credentials or (self.headers and any(map(is_secret, self.headers))))
         self.headers |= trace_headers()
         timeout = options.get("timeout", settings.timeout)
-        self.deadline: float | None = None if timeout is None else monotonic() + timeout
+        self.deadline: float | None = monotonic() + timeout if timeout is not None and timeout < _FOREVER else None
         self.failures = 0  # in a row
         self.renewed = False
         self.sent = False

@@ -143,10 +143,17 @@ class Run(Result):
 
     def follow(self, *, to_end: bool = False, **options: Unpack[CallOptions]) -> "Stream":
         """Streams what the task has done since this was seen, and what it does next."""
-        return Stream(self._link, call_options(self._options) | options, known=self.task, to_end=to_end)
+        options = call_options(self._options) | options
+        return Stream(self._link, options, task_id=self._needed_id(), known=self.task, to_end=to_end)
 
     async def cancel(self, **options: Unpack[CallOptions]) -> "Run":
-        return await cancel(self._link, self.task_id, call_options(self._options) | options)
+        return await cancel(self._link, self._needed_id(), call_options(self._options) | options)
+
+    def _needed_id(self) -> str:
+        if not self.task_id:
+            cause = "the agent replied without one" if self.message else "read the stream's first event to start it"
+            raise RuntimeError(f"there is no task: {cause}")
+        return self.task_id
 
     def _continued(self, options: SendOptions) -> SendOptions:
         ended = self.message is not None or self.status.state in machine.TERMINAL
@@ -171,7 +178,7 @@ class Stream(Run):
         to_end: bool = False,
     ) -> None:
         self._link, self._options, self._content, self._to_end = link, options, content, to_end
-        self._assembly, self._task_id = Assembly(known), known.id if known else task_id
+        self._assembly, self._task_id = Assembly(known if known and known.id else None), task_id
         self._events: Events | None = None
         self._finished = False
 
@@ -185,7 +192,7 @@ class Stream(Run):
 
     @property
     def task_id(self) -> str:
-        return self._assembly.task_id
+        return self._assembly.task_id or self._task_id
 
     @property
     def status(self) -> pb.TaskStatus:

@@ -4,6 +4,7 @@ import socket
 from collections.abc import Mapping
 from typing import Any, Self
 from urllib.request import getproxies, proxy_bypass
+from weakref import WeakSet
 
 import aiohttp
 from yarl import URL
@@ -25,6 +26,7 @@ class Web:
     def __init__(self, network: Network) -> None:
         self._network = network
         self._routes: dict[tuple[str, str], dict[str, Any]] = {}
+        self._responses = WeakSet[aiohttp.ClientResponse]()
         self._session = aiohttp.ClientSession(
             # Idle connections go before the 5 s after which uvicorn and Node drop them, perhaps under a new request.
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=4, socket_factory=_probed_socket),
@@ -51,6 +53,7 @@ class Web:
             except aiohttp.ClientError as error:
                 raise failure(error, url) from None
             if response.status not in _REDIRECTS:
+                self._responses.add(response)
                 return response
             response.close()
             url = _redirected(url, response)
@@ -82,6 +85,8 @@ class Web:
             return None
 
     async def close(self) -> None:
+        for response in list(self._responses):
+            response.close()  # closing only the session would leave its reader waiting for ever
         await self._session.close()
 
     async def __aenter__(self) -> Self:

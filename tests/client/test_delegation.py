@@ -273,3 +273,19 @@ async def test_an_answer_goes_only_to_the_delegate_whose_question_was_shown(serv
         second = await (await client.send("go")).reply("yes")
         assert second.question == "Pay?"
         assert (await second.reply("no")).text == "yes no"
+
+
+async def test_delegates_on_one_port_are_told_apart_by_tenant(serve):
+    second, agent = Agent("Second", ""), Agent("Front", "")
+    second.handler(lambda ctx: "from the second")
+    url = (await serve([script, second])).grpc_url
+    asking, other = Delegate(agent, url, tenant="script"), Delegate(agent, url, tenant="second")
+
+    @agent.handler
+    async def handler(ctx):
+        extra = (await other.ask(ctx, "go")).text if ctx.answer else ""
+        return f"{(await asking.ask(ctx, 'ask')).text}, {extra}"
+
+    async with testing.connect(agent) as client:
+        asked = await client.send("go")
+        assert (await asked.reply("red")).text == "before\nanswer: red, from the second"

@@ -6,7 +6,17 @@ import json
 import pytest
 from aiohttp import web
 
-from a2a_grpc import A2AError, Agent, Artifact, InputRequired, Limits, RemoteError, TaskFailed, connect
+from a2a_grpc import (
+    A2AError,
+    Agent,
+    Artifact,
+    ConfigurationError,
+    InputRequired,
+    Limits,
+    RemoteError,
+    TaskFailed,
+    connect,
+)
 from a2a_grpc import types as pb
 from a2a_grpc.wire.failures import read_grpc_error
 from tests.client.relay import Relay
@@ -243,6 +253,13 @@ async def test_a_large_result_arrives_unless_the_caller_sets_a_limit(serve, bind
             assert caught.value.reason == "TOO_LARGE"
 
 
+async def test_the_limit_holds_for_an_event_that_comes_in_one_piece(serve, binding):
+    server = await serve(lambda ctx: Artifact("x" * 3000))
+    async with connect(server.http_url, binding=binding, max_reply_bytes=2000) as client:
+        with pytest.raises(RemoteError, match="TOO_LARGE"):
+            await client.stream("go").result()
+
+
 async def test_timeouts_and_leaving_early_do_not_cancel_the_task(serve, binding):
     server = await serve(script)
     async with connect(server.http_url, binding=binding) as client:
@@ -298,3 +315,58 @@ async def test_a_key_given_as_a_header_counts_for_that_message_only(serve):
         first, again = [await client.send("ask", headers={"Idempotency-Key": "order-8"}) for _ in range(2)]
         assert first.task_id == again.task_id
         assert (await again.reply("red")).state == "COMPLETED"
+
+
+async def test_a_timeout_may_be_endless(serve, binding):
+    async with connect((await serve(script)).http_url, binding=binding, timeout=float("inf")) as client:
+        assert (await client.send("hi")).text == (await client.send("hi", timeout=1e12)).text == "hi"
+
+
+async def test_closing_the_client_fails_its_calls_and_cancels_no_caller(serve, binding):
+    server = await serve(script)
+    async with connect(server.http_url, binding=binding) as client:
+        stream = client.stream("hang")
+        await anext(stream.events())
+        calls = [asyncio.create_task(stream.result()), asyncio.create_task(client.send("hang"))]
+
+        async def both_arrived():
+            return len([run async for run in client.tasks()]) == 2
+
+        await eventually(both_arrived)
+    for error in await asyncio.gather(*calls, return_exceptions=True):
+        assert isinstance(error, (RemoteError, RuntimeError))
+
+
+async def test_an_empty_id_is_a_remote_error(serve, binding):
+    async with connect((await serve(script)).http_url, binding=binding) as client:
+        with pytest.raises(RemoteError, match="id: is required"):
+            await client.get("")
+
+
+async def test_a_watch_knows_its_task_before_it_is_read(serve):
+    async with connect((await serve(script)).http_url) as client:
+        asked, hanging = await client.send("ask"), await client.send("hang", wait=False)
+        assert (await client.watch(asked.task_id).wait()).question == "Which?"
+        assert (await client.watch(asked.task_id).stream_reply("red").result()).text == "before\nanswer: red"
+        assert (await client.watch(hanging.task_id).cancel()).state == "CANCELED"
+        with pytest.raises(RuntimeError, match="first event"):
+            await client.stream("hi").cancel()
+        with pytest.raises(RuntimeError, match="replied without one"):
+            (await client.send("direct")).follow()
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        {"target": "localhost:1"},
+        {"target": 1},
+        {"binding": "soap"},
+        {"version": 1.0},
+        {"retries": None},
+        {"max_reply_bytes": -1},
+    ],
+    ids=str,
+)
+def test_a_mistake_is_refused_before_any_call(mistake):
+    with pytest.raises(ConfigurationError, match=str(*mistake.values()) + "|URL or a card"):
+        connect(**{"target": "http://127.0.0.1:1", **mistake})

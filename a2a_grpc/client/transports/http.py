@@ -62,6 +62,8 @@ class HttpTransport(Transport):
         try:
             while chunk := await response.content.readany():
                 for data in parser.feed(chunk):
+                    if len(data) > limit:
+                        raise too_large(limit)
                     yield read(result(loads(data)))
                 if parser.held > limit:
                     raise too_large(limit)
@@ -92,7 +94,10 @@ class JsonRpcTransport(HttpTransport):
 
 class RestTransport(HttpTransport):
     def _write(self, method: Method, request: Any) -> tuple[str, URL, bytes | None]:
-        verb, path, query, body = write_request(self._dialect, method.operation.name, request)
+        try:
+            verb, path, query, body = write_request(self._dialect, method.operation.name, request)
+        except A2AError as error:  # an id that no path can hold, which on other bindings the agent refuses
+            raise RemoteError(str(error), error.reason, sent=False) from None
         base = self._url
         url = base.with_path(base.raw_path.rstrip("/") + path, encoded=True, keep_query=True)
         return verb, url.extend_query(query) if query else url, None if body is None else orjson.dumps(body)

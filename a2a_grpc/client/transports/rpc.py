@@ -1,5 +1,6 @@
 """The gRPC binding."""
 
+import asyncio
 import re
 from collections.abc import AsyncGenerator, Mapping
 from time import monotonic
@@ -57,6 +58,8 @@ class GrpcTransport(Transport):
             raise self._failure(error, deadline) from None
         except A2AError as error:
             raise unreadable(error) from None
+        except asyncio.CancelledError as error:
+            raise self._interruption(error) from None
 
     async def stream(
         self, operation: Operation, request: Any, headers: Mapping[str, str], timeout: float | None
@@ -71,8 +74,17 @@ class GrpcTransport(Transport):
             raise self._failure(error, deadline) from None
         except A2AError as error:
             raise unreadable(error) from None
+        except asyncio.CancelledError as error:
+            raise self._interruption(error) from None
         finally:
             call.cancel()
+
+    def _interruption(self, error: asyncio.CancelledError) -> BaseException:
+        """grpc reports a closed channel as a cancellation, which would end the caller's task without a word."""
+        task = asyncio.current_task()
+        if task and not task.cancelling():
+            return RemoteError(f"the connection to {self.place} was closed", "UNAVAILABLE")
+        return error
 
     def _failure(self, error: grpc.aio.AioRpcError, deadline: float | None) -> Exception:
         if deadline and monotonic() > deadline - _DEADLINE_SLACK:
