@@ -9,7 +9,7 @@ from functools import partial
 
 import pytest
 
-from a2a_grpc import Agent, Bearer, Failed, File, Progress, Push, connect
+from a2a_grpc import Agent, Artifact, Bearer, Failed, File, InputRequired, Progress, Push, connect
 from a2a_grpc.wire.cards import write_card
 from tests.client.script import agent as script
 from tests.support.tasks import eventually
@@ -129,3 +129,18 @@ async def test_an_agent_cannot_drive_the_terminal_or_write_outside_the_folder(se
         assert "title" in text and all(each.isprintable() or each in "\n\t" for each in text.replace("\r\n", "\n"))
     assert json.loads(results[1][0])["task"]["artifacts"][0]["parts"][0]["text"] == HOSTILE + "\r\n"
     assert [path.parent for path in tmp_path.rglob("*") if path.is_file()] == [tmp_path / "out"]
+
+
+async def test_no_data_or_file_is_left_out(serve, tmp_path):
+    agent = Agent("Repeater", "")
+    agent.reply(lambda request: File(b"x", name="direct.bin") if request.text == "direct" else None)
+
+    @agent.handler
+    async def handler(ctx):
+        yield Artifact({"ok": True})
+        raise Failed("No luck") if ctx.answer else InputRequired("Again?")
+
+    url = (await serve(agent)).http_url
+    assert (await cli("chat", url, stdin=b"go\nyes\n", code=1))[0] == '{"ok":true}\n' * 2
+    await cli("send", url, "direct", "--no-wait", "--save", tmp_path)
+    assert (tmp_path / "direct.bin").read_bytes() == b"x"

@@ -36,7 +36,7 @@ def send(
     no_wait: Annotated[bool, typer.Option("--no-wait", help="Print the task's id and return.")] = False,
 ) -> Exit:
     """Send a message, and print the reply as it comes."""
-    from a2a_grpc.cli.calling.results import as_json, conclude, show_stream
+    from a2a_grpc.cli.calling.results import conclude, show_result, show_stream
 
     content = read_content(words or [], file or [], data or [])
     options: Any = {"task_id": task, "context_id": context, "webhook": webhook}
@@ -46,10 +46,10 @@ def send(
             raise ConfigurationError("--metadata must be a JSON object")
     if no_wait:
         run = client.send(*content, wait=False, **options)
-        if screen.as_json:
-            screen.json(as_json(run))
+        if screen.as_json or run.message:  # a direct reply cannot be fetched later
+            show_result(screen, run, folder)
         else:
-            screen.line(run.task_id or run.text)
+            screen.line(run.task_id)
         return Exit.OK
     # An answer starts from the task as it is, so that only what follows is printed.
     stream = (client.get(task).stream_reply if task else client.stream)(*content, **options)

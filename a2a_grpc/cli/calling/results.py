@@ -3,6 +3,7 @@
 import json
 import mimetypes
 import re
+from collections import Counter
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -15,10 +16,9 @@ from a2a_grpc.client.files import file_errors
 from a2a_grpc.client.runs import Result, Teller
 from a2a_grpc.errors import TaskFailed
 from a2a_grpc.state.machine import WORKING
+from a2a_grpc.state.parts import spell
 from a2a_grpc.values import read_struct
 from a2a_grpc.wire.protojson import to_json
-
-ENDED_BADLY = ("FAILED", "REJECTED", "CANCELED")
 
 
 def as_json(run: Result) -> Any:
@@ -26,7 +26,7 @@ def as_json(run: Result) -> Any:
 
 
 def show_stream(screen: Screen, stream: BlockingStream, folder: Path | None, *, each_event: bool = False) -> None:
-    teller, earlier = Teller(stream.artifacts), {part.SerializeToString(deterministic=True) for part in stream.parts}
+    teller, earlier = Teller(stream.artifacts), Counter(spell([part]) for part in stream.parts)
     try:
         for event in stream.events():
             if stream.task_id != screen.unfinished:
@@ -42,9 +42,7 @@ def show_stream(screen: Screen, stream: BlockingStream, folder: Path | None, *, 
             elif each_event:
                 screen.json(to_json(event))
     except TaskFailed:
-        if screen.as_json and not each_event:
-            screen.json(as_json(stream))
-        raise
+        pass  # raised below, once what the task did produce is shown
     finally:
         screen.end_line()
     screen.unfinished = ""
@@ -52,11 +50,25 @@ def show_stream(screen: Screen, stream: BlockingStream, folder: Path | None, *, 
         screen.line(stream.text)
     elif screen.as_json and not each_event:
         screen.json(as_json(stream))
-    fresh = [part for part in stream.parts if part.SerializeToString(deterministic=True) not in earlier]
-    show_other_parts(screen, fresh, folder)
+    fresh = []
+    for part in stream.parts:
+        earlier[spelling := spell([part])] -= 1  # counted, because an answer may lead to the same part again
+        if earlier[spelling] < 0:
+            fresh.append(part)
+    _show_other_parts(screen, fresh, folder)
+    stream.check()
 
 
-def show_other_parts(screen: Screen, parts: list[Any], folder: Path | None) -> None:
+def show_result(screen: Screen, run: Result, folder: Path | None) -> None:
+    if screen.as_json:
+        screen.json(as_json(run))
+    else:
+        screen.write(run.text)
+        screen.end_line()
+    _show_other_parts(screen, run.parts, folder)
+
+
+def _show_other_parts(screen: Screen, parts: list[Any], folder: Path | None) -> None:
     if not screen.as_json:
         for data in data_of(parts):
             screen.json(data)

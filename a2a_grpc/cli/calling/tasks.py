@@ -1,5 +1,6 @@
 """`card`, `get`, `list`, `watch` and `cancel`."""
 
+from datetime import UTC, datetime
 from itertools import islice
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,6 +9,7 @@ import typer
 from a2a_grpc.cli.calling.messages import Folder
 from a2a_grpc.cli.calling.screen import Exit, Screen
 from a2a_grpc.cli.calling.session import TaskId, calls_agent
+from a2a_grpc.errors import ConfigurationError
 from a2a_grpc.limits import MAX_PAGE_SIZE
 
 if TYPE_CHECKING:
@@ -21,7 +23,6 @@ def card(
     extended: Annotated[bool, typer.Option("--extended", help="Ask for the card that your credentials give.")] = False,
 ) -> None:
     """Show what an agent is and how to reach it."""
-    from a2a_grpc.errors import ConfigurationError
     from a2a_grpc.wire.protojson import to_json
 
     shown = client.extended_card() if extended else client.card
@@ -54,20 +55,15 @@ def card(
 def get(client: "BlockingClient", screen: Screen, task: TaskId, folder: Folder = None) -> Exit:
     """Print a task's output so far. The exit code tells its state."""
     from a2a_grpc.agent.content import text_of
-    from a2a_grpc.cli.calling.results import ENDED_BADLY, as_json, conclude, show_other_parts
+    from a2a_grpc.cli.calling.results import conclude, show_result
 
     run = client.get(task)
     words = "" if run.closing_message or run.needs_input else text_of(run.status.message.parts)
     screen.note(f"task {run.task_id} is {run.state}" + (f": {words}" if words else ""))
-    if screen.as_json:
-        screen.json(as_json(run))
-    else:
-        screen.write(run.text)
-        screen.end_line()
-    show_other_parts(screen, run.parts, folder)
+    show_result(screen, run, folder)
     if run.state in ("SUBMITTED", "WORKING"):
         return Exit.RUNNING
-    return Exit.TASK_FAILED if run.state in ENDED_BADLY else conclude(screen, run)
+    return Exit.TASK_FAILED if run.state in ("FAILED", "REJECTED", "CANCELED") else conclude(screen, run)
 
 
 @calls_agent
@@ -92,8 +88,6 @@ def list_tasks(
 
 
 def _time(seconds: int) -> str:
-    from datetime import UTC, datetime
-
     return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%SZ}" if 0 < seconds < 2**37 else ""
 
 
