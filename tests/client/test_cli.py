@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -144,3 +145,16 @@ async def test_no_data_or_file_is_left_out(serve, tmp_path):
     assert (await cli("chat", url, stdin=b"go\nyes\n", code=1))[0] == '{"ok":true}\n' * 2
     await cli("send", url, "direct", "--no-wait", "--save", tmp_path)
     assert (tmp_path / "direct.bin").read_bytes() == b"x"
+
+
+async def test_output_that_cannot_be_written_is_not_taken_for_a_failed_task(url):
+    async def send(output):
+        command = [*COMMAND, "send", url, "hi"]
+        return await asyncio.to_thread(subprocess.run, command, stdout=output, stderr=subprocess.PIPE, text=True)
+
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(os.devnull, "rb") as read_only, open(writer, "wb") as unread:
+        refused, cut = await asyncio.gather(send(read_only), send(unread))
+    assert refused.returncode == 2 and "cannot write the output" in refused.stderr
+    assert cut.returncode == 141 and cut.stderr.count("\n") == 1  # only the task's id

@@ -9,6 +9,8 @@ from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from typing import Any
 
+from a2a_grpc.errors import ConfigurationError
+
 # Control characters, bar tab and line ends, and the marks that reorder text.
 _UNSAFE = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]|\r(?!\n)")
 
@@ -49,8 +51,13 @@ class Screen:
             text = harmless(text.removesuffix("\r"))
         if text:
             self._mid_line = not text.endswith("\n")
-            sys.stdout.write(text)
-            sys.stdout.flush()
+            try:
+                print(text, end="", flush=True)
+            except OSError as error:
+                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains again as it exits
+                if isinstance(error, BrokenPipeError):
+                    raise
+                raise ConfigurationError(f"cannot write the output: {error.strerror}") from None
 
     def end_line(self) -> None:
         if self._mid_line or self._held:

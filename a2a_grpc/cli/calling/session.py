@@ -2,7 +2,6 @@
 
 import inspect
 import os
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -109,8 +108,7 @@ def _exit_codes(screen: Screen) -> Iterator[None]:
     except KeyboardInterrupt:
         code = Exit.INTERRUPTED
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains again as it exits
-        raise typer.Exit(Exit.BROKEN_PIPE) from None
+        code = Exit.BROKEN_PIPE
     if screen.unfinished and code in (Exit.TIMEOUT, Exit.INTERRUPTED, Exit.UNREACHABLE):
         screen.note(f"Task {screen.unfinished} was not canceled; `a2a-grpc watch` follows it again.")
     raise typer.Exit(code)
