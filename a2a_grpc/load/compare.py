@@ -25,7 +25,7 @@ class Thresholds:
     throughput_drop: float  # these three are percentages
     latency_rise: float
     errors: float
-    noise_ms: float  # a timing that rises by less than this passes
+    noise_ms: float  # a timing that rises by no more than this passes
 
 
 class Change(NamedTuple):
