@@ -44,7 +44,8 @@ class Backlog:
     async def work(self) -> None:
         try:
             while True:
-                pause = 0 if self._queue and not self.filling else LATE_SECONDS
+                # Asleep while queueing, it would hold up new arrivals, and take their queue for a reason to go on.
+                pause = 0 if (self.queueing or self._queue) and not self.filling else LATE_SECONDS
                 due = monotonic() + pause
                 await asyncio.sleep(pause)
                 self.queueing = bool(self._queue) or self.filling or monotonic() - due > LATE_SECONDS

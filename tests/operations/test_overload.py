@@ -43,6 +43,21 @@ async def test_a_burst_that_drains_in_time_is_served(monkeypatch):
     assert not any(await outcomes_of_queueing(5000))
 
 
+async def test_light_traffic_stops_queueing_once_the_loop_has_caught_up():
+    backlog = Backlog(1000, lambda: 0)
+
+    async def keep_calling():
+        while backlog.queueing:
+            await backlog.turn()
+            await asyncio.sleep(0.001)
+
+    working = asyncio.create_task(backlog.work())
+    await backlog.turn()
+    assert backlog.queueing
+    await asyncio.wait_for(keep_calling(), 10)
+    working.cancel()
+
+
 async def press(caller, text, callers):
     """Keeps that many calls open until some are refused. Gives a count of the outcomes."""
     outcomes = Counter()
