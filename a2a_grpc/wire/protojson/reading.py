@@ -1,37 +1,30 @@
-"""ProtoJSON, driven by tables that are built once from each message's descriptor.
-
-Unlike `json_format` it always writes REQUIRED fields, writes whole numbers as integers, ignores
-unknown fields, and reports errors with the path of the field.
-"""
+"""JSON as messages."""
 
 import binascii
 import json
 import re
 from collections.abc import Callable
-from datetime import UTC, datetime, timedelta
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any, TypeAlias, TypeVar
 
 import orjson
-from google.api import field_behavior_pb2
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
 from google.protobuf.message import Message
 from google.protobuf.struct_pb2 import Struct
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from a2a_grpc.errors import InvalidParams, ParseError, RemoteError
+from a2a_grpc.errors import InvalidParams, ParseError
 from a2a_grpc.limits import MAX_NESTING
-from a2a_grpc.values import NOT_UNICODE, is_time, read_struct, read_value, write_struct, write_value
+from a2a_grpc.values import NOT_UNICODE, write_struct, write_value
+from a2a_grpc.wire.protojson.fields import map_values
 
 M = TypeVar("M", bound=Message)
-Json: TypeAlias = dict[str, Any]
 Converter: TypeAlias = Callable[[Any], Any]
 Filler: TypeAlias = Callable[[Any, Any], None]  # (message, JSON value)
 
 _DIGITS_AS_ZEROS = bytes(ord("0") if chr(byte) in "0123456789" else ord(" ") for byte in range(256))
 _LONG_NUMBER = b"0" * 19
 _STANDARD_ALPHABET = str.maketrans("-_", "+/")
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _INTEGER = re.compile(r"-?[0-9]{1,20}")
 
 
@@ -50,98 +43,10 @@ def loads(document: bytes) -> Any:
         raise ParseError(f"not valid JSON: {error}") from None
 
 
-def dumps(message: Message) -> bytes:
-    return orjson.dumps(to_json(message))
-
-
-def to_json(message: Message) -> Json:
-    return _encoder(message.DESCRIPTOR)(message)  # type: ignore[no-any-return]
-
-
 def from_json(value: object, kind: type[M]) -> M:
     message = kind()
     _filler(message.DESCRIPTOR)(message, value)
     return message
-
-
-def is_required(field: FieldDescriptor) -> bool:
-    return field_behavior_pb2.REQUIRED in field.GetOptions().Extensions[field_behavior_pb2.field_behavior]
-
-
-def _map_values(field: FieldDescriptor) -> FieldDescriptor | None:
-    entry = field.message_type
-    return entry.fields_by_name["value"] if entry and entry.GetOptions().map_entry else None
-
-
-# Writing
-
-
-@cache
-def _encoder(descriptor: Descriptor) -> Converter:
-    if known := _KNOWN_ENCODERS.get(descriptor.full_name):
-        return known
-    table = {field: (field.json_name, _field_encoder(field)) for field in descriptor.fields}
-    required = [(field.name, *table[field]) for field in descriptor.fields if is_required(field)]
-
-    def encode(message: Message) -> Json:
-        result = {}
-        for field, value in message.ListFields():
-            key, convert = table[field]
-            result[key] = convert(value) if convert else value
-        for name, key, convert in required:
-            if key not in result:
-                value = getattr(message, name)
-                result[key] = convert(value) if convert else value
-        return result
-
-    return encode
-
-
-def _field_encoder(field: FieldDescriptor) -> Converter | None:
-    if values := _map_values(field):
-        convert_value = _item_encoder(values) or str
-        return lambda entries: {key: convert_value(entries[key]) for key in sorted(entries)}
-    convert = _item_encoder(field)
-    if not field.is_repeated:
-        return convert
-    # A slice makes the list in one call; iterating a protobuf container ends in a slow IndexError.
-    return (lambda items: list(map(convert, items[:]))) if convert else (lambda items: items[:])
-
-
-def _item_encoder(field: FieldDescriptor) -> Converter | None:
-    if field.message_type:
-        return _encoder(field.message_type)
-    if field.enum_type:
-        names = {value.number: value.name for value in field.enum_type.values}
-        return lambda number: names.get(number, number)
-    return encode_base64 if field.type == field.TYPE_BYTES else None
-
-
-def encode_base64(raw: bytes) -> str:
-    return binascii.b2a_base64(raw, newline=False).decode()
-
-
-@lru_cache(maxsize=256)
-def _second(seconds: int) -> str:
-    return (_EPOCH + timedelta(seconds=seconds)).isoformat()[:19]
-
-
-def _encode_time(time: Timestamp) -> str:
-    seconds, nanos = time.seconds, time.nanos
-    if not is_time(seconds, nanos):  # a request's times are checked as it arrives, so a peer sent this
-        raise RemoteError("the agent's reply has a timestamp that is not a valid time", "INVALID_AGENT_RESPONSE")
-    fraction = f".{nanos:09d}"[: 10 if nanos % 1000 else 7 if nanos % 1_000_000 else 4 if nanos else 0]
-    return f"{_second(seconds)}{fraction}Z"
-
-
-_KNOWN_ENCODERS: dict[str, Converter] = {
-    "google.protobuf.Struct": read_struct,
-    "google.protobuf.Value": read_value,
-    "google.protobuf.Timestamp": _encode_time,
-}
-
-
-# Reading
 
 
 @cache
@@ -173,7 +78,7 @@ def _has_sibling(descriptor: Descriptor, key: str, source: Any) -> bool:
 
 
 def _field_filler(field: FieldDescriptor) -> Filler:
-    if values := _map_values(field):
+    if values := map_values(field):
         return _map_filler(field.name, values)
     if field.is_repeated:
         return _list_filler(field)
@@ -244,7 +149,7 @@ def _map_filler(name: str, values: FieldDescriptor) -> Filler:
 def _scalar_reader(field: FieldDescriptor) -> Converter:
     if field.enum_type is None:
         readers: dict[int, Converter] = {
-            field.TYPE_BYTES: decode_base64,
+            field.TYPE_BYTES: _decode_base64,
             field.TYPE_BOOL: _boolean,
             field.TYPE_INT32: _int32,
         }
@@ -261,7 +166,7 @@ def _scalar_reader(field: FieldDescriptor) -> Converter:
     return read_enum
 
 
-def _object(value: object) -> Json:
+def _object(value: object) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise InvalidParams("must be an object")
     return value
@@ -292,7 +197,7 @@ def _int32(value: object) -> int:
     return value
 
 
-def decode_base64(value: object) -> bytes:
+def _decode_base64(value: object) -> bytes:
     """Takes either alphabet, padded or not, and the line breaks that the `base64` command adds."""
     text = _string(value)
     if "-" in text or "_" in text or "\n" in text:
