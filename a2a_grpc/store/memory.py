@@ -4,10 +4,12 @@ import asyncio
 import heapq
 import time
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice, takewhile
-from typing import TypeAlias
+from operator import attrgetter, itemgetter
+from typing import Any, TypeAlias
 
 from sortedcontainers import SortedList
 
@@ -17,20 +19,14 @@ from a2a_grpc.state.machine import TRANSITIONS
 from a2a_grpc.store.base import AT_ONCE, Entry, Head, Query, RetryKey, Store, Stored, Webhook, Write
 
 Position: TypeAlias = tuple[int, str]  # (updated, id)
+# A Head's fields and then a Snapshot's. What piles up is kept in plain tuples, which garbage collection skips.
+Row: TypeAlias = tuple[Any, ...]
+_SNAPSHOT = len(Head._fields)
 
 # About what Python's own objects add to a task, an entry and a webhook.
-_TASK_OVERHEAD = 1000
+_TASK_OVERHEAD = 700
 _ENTRY_OVERHEAD = 150
 _WEBHOOK_OVERHEAD = 600
-
-
-@dataclass(slots=True)
-class _Task:
-    head: Head
-    snapshot: Snapshot
-    log: list[Entry]
-    keys: tuple[str, ...] = ()
-    cost: int = _TASK_OVERHEAD
 
 
 @dataclass(slots=True)
@@ -40,22 +36,20 @@ class _Job:
     due: float | None = None
 
 
-def _size(snapshot: Snapshot) -> int:
-    return len(snapshot.task) + len(snapshot.artifacts) + len(snapshot.private)
-
-
 class MemoryStore(Store):
     shared = False
 
     def __init__(self, capacity: int = MEMORY_STORE_BYTES) -> None:
         super().__init__()
         self._room = capacity
-        self._tasks: dict[str, _Task] = {}
+        self._rows: dict[str, Row] = {}
+        self._logs: defaultdict[str, list[tuple[int, int, bytes]]] = defaultdict(list)
         self._by_scope: dict[tuple[str, int], SortedList[Position]] = {}
-        self._by_context: dict[tuple[str, str], dict[str, None]] = {}
+        self._by_context: dict[tuple[str, str], str | dict[str, None]] = {}  # most have one task
         self._by_age: dict[int, dict[str, None]] = {state: {} for state in TRANSITIONS}  # in order of arrival
         self._running: set[str] = set()
-        self._keys: dict[str, RetryKey] = {}
+        self._keys: dict[str, tuple[str, str]] = {}
+        self._keys_of: dict[str, tuple[str, ...]] = {}
         self._leases: dict[str, float] = {}
         self._jobs: dict[str, dict[str, _Job]] = {}
         self._due: SortedList[tuple[float, str, str]] = SortedList()  # (when, task id, webhook id)
@@ -70,31 +64,29 @@ class MemoryStore(Store):
         return [self._write(write) for write in writes]
 
     def _write(self, write: Write) -> bool:
-        task = self._tasks.get(write.head.id)
-        old = task.head if task else None
-        if not write.admit(old) or (write.key and write.key.key in self._keys):
+        task_id, snapshot, key = write.head.id, write.snapshot, write.key
+        row = self._rows.get(task_id, ())
+        old = _head(row) if row else None
+        if not write.admit(old) or (key and key.key in self._keys):
             return write.landed(old)
-        head, snapshot = write.head, write.snapshot
-        if task is None:
-            assert snapshot
-            task = self._tasks[head.id] = _Task(head, snapshot, [], cost=0)
-            self._by_context.setdefault((head.scope, head.context_id), {})[head.id] = None
-            cost = _TASK_OVERHEAD + _size(snapshot)
+        head = write.head
+        if snapshot:
+            self._rows[task_id] = new = (*head, snapshot.seq, snapshot.task, snapshot.artifacts, snapshot.private)
+            self._room -= _row_cost(new) - (_row_cost(row) if row else 0)
         else:
-            cost = _size(snapshot) - _size(task.snapshot) if snapshot else 0
-            task.head, task.snapshot = head, snapshot or task.snapshot
-        if old is None or old.updated != head.updated or old.state != head.state or old.owner != head.owner:
-            if old:
-                self._unlist(old)
+            self._rows[task_id] = head + row[_SNAPSHOT:]
+        if old is None:
+            self._join_context(head)
+            self._list(head)
+        elif old.updated != head.updated or old.state != head.state or old.owner != head.owner:
+            self._unlist(old)
             self._list(head)
         if write.log is not None:
-            task.log.append(Entry(head.seq, write.weight, write.log))
-            cost += _ENTRY_OVERHEAD + len(write.log)
-        task.cost += cost
-        self._room -= cost
-        if write.key:
-            self._keys[write.key.key] = write.key
-            task.keys += (write.key.key,)
+            self._logs[task_id].append((head.seq, write.weight, write.log))
+            self._room -= _ENTRY_OVERHEAD + len(write.log)
+        if key:
+            self._keys[key.key] = key.digest, key.task_id
+            self._keys_of[task_id] = (*self._keys_of.get(task_id, ()), key.key)
         if write.webhook:
             self._register(write.webhook, old.seq if old else 0)
         if self._jobs and head.id in self._jobs:
@@ -122,23 +114,51 @@ class MemoryStore(Store):
         self._running.discard(head.id)
         self._by_age[head.state].pop(head.id, None)
 
+    def _join_context(self, head: Head) -> None:
+        context = head.scope, head.context_id
+        members = self._by_context.setdefault(context, head.id)
+        if isinstance(members, dict):
+            members[head.id] = None
+        elif members != head.id:
+            self._by_context[context] = {members: None, head.id: None}
+
+    def _leave_context(self, head: Head) -> None:
+        members = self._by_context[head.scope, head.context_id]
+        if isinstance(members, dict) and len(members) > 1:
+            del members[head.id]
+        else:
+            del self._by_context[head.scope, head.context_id]
+
+    def _head(self, task_id: str) -> Head:
+        return _head(self._rows[task_id])
+
+    def _entries(self, task_id: str, after: int) -> Iterator[Entry]:
+        """Those that end after a seq."""
+        log = self._logs.get(task_id, ())
+        return (Entry(*log[index]) for index in range(bisect_right(log, after, key=itemgetter(0)), len(log)))
+
+    def _cost(self, task_id: str) -> int:
+        log = sum(_ENTRY_OVERHEAD + len(data) for _, _, data in self._logs.get(task_id, ()))
+        webhooks = sum(_webhook_cost(job.webhook) for job in self._jobs.get(task_id, {}).values())
+        return _row_cost(self._rows[task_id]) + log + webhooks
+
     async def load(self, ids: Sequence[str], *, artifacts: bool = True) -> list[Stored]:
-        return [
-            Stored(task.head, task.snapshot, [entry.data for entry in task.log[_index(task, task.snapshot.seq) :]])
-            for task in map(self._tasks.get, ids)
-            if task
-        ]
+        found = []
+        for row in filter(None, map(self._rows.get, ids)):
+            head, snapshot = _head(row), Snapshot(*row[_SNAPSHOT:])
+            tail = [entry.data for entry in self._entries(head.id, snapshot.seq)] if snapshot.seq < head.seq else []
+            found.append(Stored(head, snapshot, tail))
+        return found
 
     async def heads(self, ids: Sequence[str]) -> list[Head]:
-        return [task.head for task in map(self._tasks.get, ids) if task]
+        return [_head(row) for row in map(self._rows.get, ids) if row]
 
     async def read_log(self, task_id: str, after: int, weight: int) -> list[Entry]:
         entries = []
-        if task := self._tasks.get(task_id):
-            for index in range(_index(task, after), len(task.log)):
-                entries.append(task.log[index])
-                if (weight := weight - task.log[index].weight) <= 0:
-                    break
+        for entry in self._entries(task_id, after):
+            entries.append(entry)
+            if (weight := weight - entry.weight) <= 0:
+                break
         return entries
 
     async def search(self, query: Query, before: Position | None, limit: int) -> list[Head]:
@@ -148,7 +168,7 @@ class MemoryStore(Store):
             since = (query.since, "")
             runs = [each.irange(since, before, (True, False), reverse=True) for each in self._in_scope(query)]
             found = list(islice(heapq.merge(*runs, reverse=True), limit))
-        return [self._tasks[task_id].head for _, task_id in found]
+        return [self._head(task_id) for _, task_id in found]
 
     async def count(self, query: Query) -> int:
         if query.context_id:
@@ -160,13 +180,13 @@ class MemoryStore(Store):
         return [positions for state in states if (positions := self._by_scope.get((query.scope, state)))]
 
     def _in_context(self, query: Query) -> Iterator[Position]:
-        for task_id in self._by_context.get((query.scope, query.context_id), ()):
-            head = self._tasks[task_id].head
+        members = self._by_context.get((query.scope, query.context_id), {})
+        for head in map(self._head, [members] if isinstance(members, str) else members):
             if query.state in (0, head.state) and head.updated >= query.since:
-                yield head.updated, task_id
+                yield head.updated, head.id
 
     async def find_key(self, key: str) -> RetryKey | None:
-        return self._keys.get(key)
+        return RetryKey(key, *self._keys[key]) if key in self._keys else None
 
     async def changes(self) -> Collection[str] | None:
         return await asyncio.Future[Collection[str]]()  # no other process can write
@@ -181,52 +201,45 @@ class MemoryStore(Store):
         return [head for head in await self.heads(list(self._running)) if not self._alive(head.owner)]
 
     async def stale(self, states: Collection[int], before: int, limit: int) -> list[Head]:
-        queues = [map(self._tasks.__getitem__, self._by_age[state]) for state in states]
+        queues = [map(self._head, self._by_age[state]) for state in states]
         found, room = [], self._room
-        for task in islice(heapq.merge(*queues, key=lambda task: task.head.updated), limit):
-            if task.head.updated >= before and room >= 0:
+        for head in islice(heapq.merge(*queues, key=attrgetter("updated")), limit):
+            if head.updated >= before and room >= 0:
                 break
-            found.append(task.head)
-            room += task.cost
+            found.append(head)
+            room += self._cost(head.id)
         return found
 
     async def delete(self, ids: Sequence[str]) -> None:
-        for task_id in ids:
-            if task := self._tasks.pop(task_id, None):
-                self._room += task.cost
-                self._unlist(task.head)
-                context = task.head.scope, task.head.context_id
-                del self._by_context[context][task_id]
-                if not self._by_context[context]:
-                    del self._by_context[context]
-                for key in task.keys:
-                    del self._keys[key]
-                for job in self._jobs.pop(task_id, {}).values():
-                    self._schedule(job, None)
+        for head in await self.heads(list(dict.fromkeys(ids))):
+            self._room += self._cost(head.id)
+            self._unlist(head)
+            self._leave_context(head)
+            del self._rows[head.id]
+            self._logs.pop(head.id, None)
+            for key in self._keys_of.pop(head.id, ()):
+                del self._keys[key]
+            for job in self._jobs.pop(head.id, {}).values():
+                self._schedule(job, None)
 
     async def put_webhook(self, webhook: Webhook) -> bool:
-        if task := self._tasks.get(webhook.task_id):
-            self._register(webhook, task.head.seq)
-        return task is not None
+        if known := webhook.task_id in self._rows:
+            self._register(webhook, self._head(webhook.task_id).seq)
+        return known
 
     def _register(self, webhook: Webhook, start: int) -> None:
         old = self._unregister(webhook.task_id, webhook.id)
         sent, upto = (old.sent, old.upto) if old else (start, start)
         job = _Job(webhook._replace(sent=sent, upto=upto, attempts=0))
         self._jobs.setdefault(webhook.task_id, {})[webhook.id] = job
-        self._charge(webhook, 1)
+        self._room -= _webhook_cost(webhook)
         self._schedule(job, AT_ONCE if sent < start else None)
 
     def _unregister(self, task_id: str, webhook_id: str) -> Webhook | None:
         if job := self._jobs.get(task_id, {}).pop(webhook_id, None):
-            self._charge(job.webhook, -1)
+            self._room += _webhook_cost(job.webhook)
             self._schedule(job, None)
         return job.webhook if job else None
-
-    def _charge(self, webhook: Webhook, sign: int) -> None:
-        cost = sign * (_WEBHOOK_OVERHEAD + len(webhook.config))
-        self._tasks[webhook.task_id].cost += cost
-        self._room -= cost
 
     def _schedule(self, job: _Job, delay: float | None) -> None:
         """None if it has nothing to send."""
@@ -249,16 +262,23 @@ class MemoryStore(Store):
         for job in jobs:
             job.owner = owner
             if job.webhook.sent >= job.webhook.upto:
-                job.webhook = job.webhook._replace(upto=self._tasks[job.webhook.task_id].head.seq)
+                job.webhook = job.webhook._replace(upto=self._head(job.webhook.task_id).seq)
         return [job.webhook for job in jobs]
 
     async def release_webhook(self, webhook: Webhook, owner: str, delay: float) -> None:
         job = self._jobs.get(webhook.task_id, {}).get(webhook.id)
         if job and job.owner == owner and job.webhook.nonce == webhook.nonce:
             job.owner, job.webhook = None, job.webhook._replace(sent=webhook.sent, attempts=webhook.attempts)
-            self._schedule(job, (delay or AT_ONCE) if webhook.sent < self._tasks[webhook.task_id].head.seq else None)
+            self._schedule(job, (delay or AT_ONCE) if webhook.sent < self._head(webhook.task_id).seq else None)
 
 
-def _index(task: _Task, after: int) -> int:
-    """Of the first entry that ends after a seq."""
-    return bisect_right(task.log, after, key=lambda entry: entry.seq)
+def _head(row: Row) -> Head:
+    return tuple.__new__(Head, row[:_SNAPSHOT])
+
+
+def _row_cost(row: Row) -> int:
+    return _TASK_OVERHEAD + len(row[-3]) + len(row[-2]) + len(row[-1])
+
+
+def _webhook_cost(webhook: Webhook) -> int:
+    return _WEBHOOK_OVERHEAD + len(webhook.config)
