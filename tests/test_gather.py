@@ -2,7 +2,7 @@
 
 import asyncio
 
-from a2a_grpc.rpc.gather import Gatherer
+from a2a_grpc.service.gather import Gatherer
 
 
 async def test_a_group_goes_on_together_even_if_one_caller_has_left():

@@ -9,7 +9,7 @@ from a2a_grpc.call import Call
 from a2a_grpc.errors import A2AError, TooLarge
 from a2a_grpc.limits import UNCHECKED_BODY_BYTES
 from a2a_grpc.rpc.call import GrpcCall
-from a2a_grpc.rpc.gather import Gatherer
+from a2a_grpc.service.gather import Gatherer
 from a2a_grpc.service.service import Service, public_error
 from a2a_grpc.wire.dialects import DIALECTS, GRPC, Method
 from a2a_grpc.wire.operations import check_version

@@ -37,7 +37,7 @@ def add_routes(
     """Gives the routes that a listener may also serve without the application."""
     mount = Mount(service, cards, access, app.router.add_resource(f"{prefix}/"), EventSender(service.limits.keep_alive))
     ours: set[object] = set()
-    direct: dict[str, Endpoint] = {}
+    direct: dict[str, tuple[Endpoint, dict[str, str]]] = {}
     resources = {f"{prefix}/": mount.root}
     for verb, tail, endpoint in _routes(mount, mastra_prefix):
         path = prefix + tail
@@ -50,8 +50,10 @@ def add_routes(
         if access.origins and not len(resource):
             ours.add(resource.add_route("OPTIONS", _preflight))
         ours.add(resource.add_route(verb, _handler(endpoint, service, guard)))
-        if verb == "POST" and "{" not in path and not access.origins:
-            direct[path] = endpoint
+        if verb == "POST" and not access.origins:
+            for named in [{"agent": each} for each in service.agents] if "{agent}" in path else [{}]:
+                if "{" not in (exact := path.replace("{agent}", named.get("agent", ""))):
+                    direct.setdefault(exact, (endpoint, named))
 
     async def add_cors_headers(request: web.Request, response: web.StreamResponse) -> None:
         if request.match_info.route in ours:

@@ -1,5 +1,6 @@
 """Serves plain POSTs on our own listener ahead of the application, whose router and Response cost more than a task."""
 
+import asyncio
 import time
 from collections.abc import Callable, Mapping
 from email.utils import formatdate
@@ -9,6 +10,7 @@ from aiohttp import HttpVersion11, web
 from aiohttp.abc import AbstractStreamWriter
 from multidict import CIMultiDict
 
+from a2a_grpc.service.gather import Gatherer
 from a2a_grpc_bridge.access import HostGuard
 from a2a_grpc_bridge.mount import Endpoint, Handler
 from a2a_grpc_bridge.responses import Reply
@@ -30,18 +32,18 @@ _SENT = _Sent()
 
 
 class Direct:
-    def __init__(self, endpoints: Mapping[str, Endpoint], guard: HostGuard | None) -> None:
-        """`endpoints` are by exact path."""
-        self._endpoints, self._guard = endpoints, guard
+    def __init__(self, routes: Mapping[str, tuple[Endpoint, dict[str, str]]], guard: HostGuard | None) -> None:
+        """`routes` gives, for an exact path, its endpoint and its parameters."""
+        self._routes, self._guard = routes, guard
 
     def before(self, application: Handler, is_retiring: Callable[[web.Request], bool]) -> Handler:
         """Whatever is out of the ordinary is left to `application`, refusals included."""
-        endpoints, guard = self._endpoints, self._guard
+        routes, guard, gatherer = self._routes, self._guard, Gatherer()
 
         async def handle(request: web.Request) -> web.StreamResponse:
-            endpoint, headers = endpoints.get(request.raw_path), request.headers
+            route, headers = routes.get(request.raw_path), request.headers
             if (
-                endpoint is None
+                route is None
                 or request.method != "POST"
                 or request.version != HttpVersion11
                 or not request.keep_alive
@@ -50,9 +52,13 @@ class Direct:
                 or is_retiring(request)
             ):
                 return await application(request)
-            reply = await endpoint(request, {})
+            if turn := gatherer.join():
+                await turn
+            reply = await route[0](request, route[1])
             if not isinstance(reply, Reply):
                 return reply
+            if turn:
+                await asyncio.sleep(0)  # the group's replies are all encoded before the kernel's work cools the caches
             if is_retiring(request):  # since the call began
                 (response := reply.to_response()).force_close()
                 return response

@@ -1,7 +1,7 @@
 """Lets calls that arrive back to back go through the service together.
 
-grpc.aio hands over one call every few turns of the loop. Served one by one, each would run on cold
-CPU caches and commit alone; served together they take about a third less CPU.
+A listener hands over a few calls in each turn of the loop. Served as they come, they would run on cold
+CPU caches and commit in twos and threes; served together they take up to a third less CPU.
 """
 
 import asyncio
