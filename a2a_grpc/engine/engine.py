@@ -43,10 +43,12 @@ _SETTLE_SECONDS = 3.0
 class Submission:
     """A message on its way in."""
 
-    __slots__ = ("agent", "call", "key", "request", "webhook")
+    __slots__ = ("agent", "call", "history_length", "key", "message", "request", "waits", "webhook")
 
     def __init__(self, agent: Agent, request: pb.SendMessageRequest, call: Call) -> None:
-        self.agent, self.request, self.call = agent, request, call
+        self.agent, self.request, self.message, self.call = agent, request, request.message, call
+        self.waits = True  # for the task's next rest, and not only until it is stored
+        self.history_length: int | None = None
         self.key: RetryKey | None = None  # the engine fills in the task id of these two
         self.webhook: Webhook | None = None
 
@@ -66,9 +68,8 @@ class Engine:
         self.accepting = False
         self.hurried = False  # cuts a drain's grace period short
 
-    async def send(self, submission: Submission, *, wait: bool) -> Snapshot | pb.Message:
-        """The task as soon as it is stored, or with `wait`, when it next comes to rest."""
-        run = await self._prepare(submission)
+    async def send(self, submission: Submission) -> Snapshot | pb.Message:
+        run, wait = await self._prepare(submission), submission.waits
         if isinstance(run, Run):
             journal = run.journal
             opening = None if wait or journal.head.epoch else journal.fold.snapshot(0)
@@ -83,9 +84,9 @@ class Engine:
         scope = submission.call.scope
         return await self._result(scope, task_id) if wait else current(await find(self.store, scope, task_id))
 
-    async def stream(self, submission: Submission, history_length: int | None) -> Stream:
+    async def stream(self, submission: Submission) -> Stream:
         """The task, and its events until this run ends."""
-        run = await self._prepare(submission)
+        run, history_length = await self._prepare(submission), submission.history_length
         if isinstance(run, Run):
             journal = run.journal
             stream = self.feeds.open(journal.head.id, one_run=True)
@@ -158,9 +159,11 @@ class Engine:
             feed.advance(head)
 
     def _committed(self, write: Write, records: list[Record]) -> None:
-        self.feeds.publish(write.head, records, write.weight)
-        if write.head.owner is None:
-            self.observe(write.head)
+        head = write.head
+        if feed := self.feeds.by_task.get(head.id):
+            feed.publish(head, records, write.weight)
+        if head.owner is None and head.id in self.owned:
+            self.observe(head)
 
     def check_capacity(self) -> None:
         if not self.accepting:
@@ -177,7 +180,7 @@ class Engine:
 
     async def _prepare(self, submission: Submission) -> Run | str:
         """A run that is ready to start, or the id of the task that an earlier copy of this request went to."""
-        message, scope = submission.request.message, submission.call.scope
+        message, scope = submission.message, submission.call.scope
         answer: Any = None
         # Such an agent starts before the first write can tell that the key is taken.
         if submission.agent.defers_task and (earlier := await self._repeated(submission)):
@@ -219,9 +222,7 @@ class Engine:
         """After losing the first write: the task to join, if it was lost to a copy of the same request."""
         if earlier := await self._repeated(submission):
             return earlier
-        raise UnsupportedOperation(
-            f"task {submission.request.message.task_id} was answered or ended by another request"
-        )
+        raise UnsupportedOperation(f"task {submission.message.task_id} was answered or ended by another request")
 
     async def _follow(self, scope: str, task_id: str, *, one_run: bool) -> tuple[TaskStream, Stored]:
         stream = self.feeds.open(task_id, one_run=one_run)

@@ -146,6 +146,13 @@ class Feed:
             for stream in self.streams:
                 stream.wake()
 
+    def publish(self, head: Head, records: list[Record], weight: int) -> None:
+        if head.seq > self.seq:
+            self.seq, self.context_id = head.seq, head.context_id
+        batch = Batch(head.id, head.context_id, head.seq, records, weight)
+        for stream in self.streams:
+            stream.offer(batch)
+
     def end(self, reason: str) -> None:
         self.ending = reason
         for stream in self.streams:
@@ -193,14 +200,6 @@ class Feeds:
         feed.streams.add(stream)
         self.open_streams += 1
         return stream
-
-    def publish(self, head: Head, records: list[Record], weight: int) -> None:
-        if feed := self.by_task.get(head.id):
-            if head.seq > feed.seq:
-                feed.seq, feed.context_id = head.seq, head.context_id
-            batch = Batch(head.id, head.context_id, head.seq, records, weight)
-            for stream in feed.streams:
-                stream.offer(batch)
 
     def end(self, task_ids: Collection[str], reason: str) -> None:
         for task_id in task_ids:

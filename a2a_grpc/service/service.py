@@ -46,32 +46,33 @@ class Service:
         self.screen = self._gate.screen
 
     async def send_message(self, request: pb.SendMessageRequest, call: Call) -> pb.SendMessageResponse:
-        configuration = request.configuration
-        submission, history_length = await self._receive(request, call)
+        submission = await self._receive(request, call)
         if isinstance(submission, pb.Message):
             return pb.SendMessageResponse(message=submission)
-        snapshot = await self._engine.send(submission, wait=not configuration.return_immediately)
+        snapshot = await self._engine.send(submission)
         if isinstance(snapshot, pb.Message):
             return pb.SendMessageResponse(message=snapshot)
         response = pb.SendMessageResponse()
-        reading.fill(response.task, snapshot, history_length)
+        reading.fill(response.task, snapshot, submission.history_length)
         return response
 
     async def send_streaming_message(self, request: pb.SendMessageRequest, call: Call) -> Stream:
-        submission, history_length = await self._receive(request, call)
+        submission = await self._receive(request, call)
         if isinstance(submission, pb.Message):
             return Stream(pb.StreamResponse(message=submission))
-        return await self._engine.stream(submission, history_length)
+        return await self._engine.stream(submission)
 
-    async def _receive(self, request: pb.SendMessageRequest, call: Call) -> tuple[Submission | pb.Message, int | None]:
+    async def _receive(self, request: pb.SendMessageRequest, call: Call) -> Submission | pb.Message:
         agent = await self._gate.enter(call, request.tenant)
-        validate.check_send(request)
-        message, history_length = request.message, None
         submission = Submission(agent, request, call)
+        validate.check_send(request)
+        message = submission.message
         if request.HasField("configuration"):
-            history_length = validate.history_length(request.configuration, "configuration.historyLength")
-            if request.configuration.HasField("task_push_notification_config"):
-                config = request.configuration.task_push_notification_config
+            configuration = request.configuration
+            submission.waits = not configuration.return_immediately
+            submission.history_length = validate.history_length(configuration, "configuration.historyLength")
+            if configuration.HasField("task_push_notification_config"):
+                config = configuration.task_push_notification_config
                 try:
                     submission.webhook = await self._webhooks().prepare(config, message.task_id, call)
                 except InvalidParams as error:
@@ -81,12 +82,12 @@ class Service:
         if agent.schemas and not message.task_id:
             agent.schemas.admit(message)
         submission.key = retry_key(message, call)
-        if not message.task_id:
-            if agent.reply_hook and (reply := await _direct_reply(agent, request, call)):
-                return reply, None
+        if agent.reply_hook and not message.task_id:
+            if reply := await _direct_reply(agent, request, call):
+                return reply
             if agent.run is None:
                 raise UnsupportedOperation("this agent has no reply to that message, and takes no tasks")
-        return submission, history_length
+        return submission
 
     async def get_task(self, request: pb.GetTaskRequest, call: Call) -> pb.Task:
         await self._gate.enter(call, request.tenant)
