@@ -48,6 +48,8 @@ ADAPTER_AUTH_SECONDS = 0.1
 ADAPTER_CANCEL_SECONDS = 5.0
 # The memory store drops its oldest tasks to stay under this.
 MEMORY_STORE_BYTES = 256 * MIB
+# Freed memory that `serve` may keep for the next large message, and the seconds after which it is given back.
+FREED_BYTES, FREED_SECONDS = 256 * MIB, 10.0
 # Seconds after which a silent PostgreSQL counts as down. A commit has one more for each MiB.
 POSTGRES_SECONDS = 5.0
 # A process's connections for reads and for occasional writes. Commits, leases and hints take five more.

@@ -132,19 +132,21 @@ class Outbox:
         update = pb.TaskArtifactUpdateEvent(artifact=header, append=bool(open_id), last_chunk=item.last)
         for each in item.content or ([""] if open_id else ()):
             update.artifact.parts.add().CopyFrom(to_part(each))
-        self._put_update(update)
+        # What `to_part` makes is valid already, and a walk through a large value costs over half of making it.
+        self._put_update(update, valid=bool(item.content) and not any(isinstance(x, pb.Part) for x in item.content))
         if not item.last:
             self.named[name] = header.artifact_id
         elif open_id:
             del self.named[name]
 
-    def _put_update(self, update: pb.TaskArtifactUpdateEvent) -> None:
+    def _put_update(self, update: pb.TaskArtifactUpdateEvent, *, valid: bool = False) -> None:
         artifact = update.artifact
         artifact_id = artifact.artifact_id = artifact.artifact_id or self._next_id()
         update.ClearField("task_id")
         update.ClearField("context_id")
-        check_artifact(artifact)
-        check_metadata(update.metadata)
+        if not valid:
+            check_artifact(artifact)
+            check_metadata(update.metadata)
         if self.check:
             self.check(artifact.parts)
         if news := self.replay.filter(update) if self.replay else update:

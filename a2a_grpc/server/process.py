@@ -10,6 +10,7 @@ from typing import Any
 
 import uvloop
 
+from a2a_grpc.server.allocator import reuse_freed_memory
 from a2a_grpc.server.server import Server
 from a2a_grpc.server.supervisor import Link
 
@@ -39,6 +40,7 @@ async def _serve(server: Server) -> None:
     await server.start()
     gc.freeze()  # what is loaded by now stays, and full collections need not walk it
     gc.set_threshold(20_000)  # most calls are then over, and their objects gone, before a collection sees them
+    allocator = asyncio.create_task(reuse_freed_memory())
     agents = server.service.agents.values()
     announcement = f"Serving {', '.join(agent.name for agent in agents)} on {server.listeners}"
     if link := Link.current:
@@ -53,3 +55,4 @@ async def _serve(server: Server) -> None:
     impatience.add_done_callback(lambda _: server.hurry())
     await server.stop()
     impatience.cancel()
+    allocator.cancel()

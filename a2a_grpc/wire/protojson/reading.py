@@ -1,6 +1,5 @@
 """JSON as messages."""
 
-import binascii
 import json
 import re
 from collections.abc import Callable
@@ -8,6 +7,7 @@ from functools import cache
 from typing import Any, TypeAlias, TypeVar
 
 import orjson
+import pybase64
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
 from google.protobuf.message import Message
 from google.protobuf.struct_pb2 import Struct
@@ -203,7 +203,7 @@ def _decode_base64(value: object) -> bytes:
     if "-" in text or "_" in text or "\n" in text:
         text = "".join(text.translate(_STANDARD_ALPHABET).splitlines())
     try:
-        return binascii.a2b_base64(text + "=" * (-len(text) % 4), strict_mode=True)
+        return pybase64.b64decode(text + "=" * (-len(text) % 4), validate=True)
     except ValueError:
         raise InvalidParams("must be base64") from None
 

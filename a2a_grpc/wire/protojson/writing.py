@@ -1,12 +1,12 @@
 """Messages as JSON values."""
 
-import binascii
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
 from functools import cache, lru_cache
 from typing import Any, TypeAlias
 
 import orjson
+import pybase64
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
 from google.protobuf.message import Message
 from google.protobuf.timestamp_pb2 import Timestamp
@@ -73,11 +73,7 @@ def _value_encoder(field: FieldDescriptor) -> Encoder | None:
     if field.enum_type:
         names = {value.number: value.name for value in field.enum_type.values}
         return lambda number: names.get(number, number)
-    return _encode_base64 if field.type == field.TYPE_BYTES else None
-
-
-def _encode_base64(raw: bytes) -> str:
-    return binascii.b2a_base64(raw, newline=False).decode()
+    return pybase64.b64encode_as_string if field.type == field.TYPE_BYTES else None
 
 
 @lru_cache(maxsize=256)

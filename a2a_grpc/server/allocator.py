@@ -1,0 +1,24 @@
+"""Has glibc keep freed memory for a few seconds.
+
+Left alone it gives a large message's buffers back after every call, and faulting them in costs more than the call.
+"""
+
+import asyncio
+import ctypes
+import platform
+
+from a2a_grpc.limits import FREED_BYTES, FREED_SECONDS, MIB
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_LARGEST_MMAP_THRESHOLD = 32 * MIB
+
+
+async def reuse_freed_memory() -> None:
+    if platform.libc_ver()[0] != "glibc":
+        return
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_M_MMAP_THRESHOLD, _LARGEST_MMAP_THRESHOLD)
+    libc.mallopt(_M_TRIM_THRESHOLD, FREED_BYTES)
+    while True:
+        await asyncio.sleep(FREED_SECONDS)
+        await asyncio.to_thread(libc.malloc_trim, ctypes.c_size_t(0))
