@@ -40,6 +40,8 @@ LATE_SECONDS = 0.05
 # Events a second that agents with merge_chunks send at once, in one process. Past that, their chunks wait and merge.
 MERGED_EVENTS_PER_SECOND = 4_000
 MERGED_EVENTS_BURST = 200
+# Those that wait go out this far apart, together, so that they share a commit.
+MERGED_TICK_SECONDS = 0.025
 # Handlers that are plain functions share this many threads.
 HANDLER_THREADS = 64
 # An a2a-sdk executor that has not returned this long after AUTH_REQUIRED is waiting for a credential itself.

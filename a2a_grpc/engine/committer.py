@@ -5,9 +5,10 @@ import logging
 import time
 from collections import deque
 from collections.abc import Callable
+from math import ceil
 from typing import Protocol
 
-from a2a_grpc.limits import COMMIT_BYTES, MERGED_EVENTS_BURST, MERGED_EVENTS_PER_SECOND, MIB
+from a2a_grpc.limits import COMMIT_BYTES, MERGED_EVENTS_BURST, MERGED_EVENTS_PER_SECOND, MERGED_TICK_SECONDS, MIB
 from a2a_grpc.state.records import Record
 from a2a_grpc.store.base import Head, Store, StoreDown, Write
 
@@ -84,7 +85,9 @@ class Committer:
         now = time.monotonic()
         earliest = now - MERGED_EVENTS_BURST / MERGED_EVENTS_PER_SECOND
         self._merging_turn = max(self._merging_turn, earliest) + 1 / MERGED_EVENTS_PER_SECOND
-        return max(self._merging_turn - now, 0.0)
+        if self._merging_turn <= now:
+            return 0.0
+        return ceil(self._merging_turn / MERGED_TICK_SECONDS) * MERGED_TICK_SECONDS - now
 
     async def reserve(self, key: str) -> bool:
         """Whether a write that has just been scheduled is sure to win its retry key. Only a private store can say."""
