@@ -58,7 +58,7 @@ class Server:
             self._process = psutil.Popen(
                 command, cwd=ROOT, env=_environment() | variables, stdout=output, stderr=output
             )
-        self._family = [self._process]
+        self.pid, self._family = self._process.pid, [self._process]
 
     async def ready(self):
         async with asyncio.timeout(120):

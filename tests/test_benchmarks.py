@@ -7,6 +7,7 @@ import pytest
 from a2a_grpc import Failed
 from benchmarks.h2load import Workload
 from benchmarks.processes import ROOT, Failure
+from benchmarks.sections.profile import shares
 from tests.support.programs import need
 
 
@@ -24,6 +25,19 @@ def test_a_quick_run_writes_the_results_the_page_and_the_chart(tmp_path):
     assert [cell["rate"][0] > 0 for row in cells.values() for cell in row.values()] == [True] * 4
     assert "**not measured**" in (tmp_path / "docs/benchmarks.md").read_text()
     assert "a2a-grpc, memory" in (tmp_path / "docs/benchmarks.svg").read_text()
+
+
+def test_a_profile_tells_threads_apart_by_what_they_run():
+    loop = [(1, "(/usr/lib/libpython3.11.so)"), (1, "([kernel.kallsyms])")]
+    writer = [(2, "(/env/apsw/__init__.so)"), *[(2, "([kernel.kallsyms])")] * 2]
+    poller = [(3, "([kernel.kallsyms])")] * 5
+    assert {name: share for name, share in shares(loop + writer + poller, 1).items() if share} == {
+        "Loop: Python": 0.1,
+        "Loop: kernel": 0.1,
+        "SQLite's writer": 0.1,
+        "SQLite's writer: kernel, with fsync": 0.2,
+        "gRPC's own threads": 0.5,
+    }
 
 
 @pytest.mark.parametrize("binding", ["gRPC", "JSON-RPC"])

@@ -8,6 +8,7 @@ from benchmarks.sections.memory import GROWTH, IDLE
 from benchmarks.sections.multiplex import MULTIPLEX
 from benchmarks.sections.operations import BINDINGS, OPERATIONS
 from benchmarks.sections.postgres import POSTGRES, REPLICAS
+from benchmarks.sections.profile import PROFILE
 from benchmarks.sections.stored import EXPIRY, STORED
 from benchmarks.sections.streams import CHUNKS, FAN_OUT, MERGING, PACED
 from benchmarks.sections.versus import SINGLE, VERSUS
@@ -15,7 +16,7 @@ from benchmarks.sections.versus import SINGLE, VERSUS
 SECTIONS = {
     section.name: section
     for group in (
-        (VERSUS, SINGLE, POSTGRES, REPLICAS, CLIENTS),
+        (VERSUS, PROFILE, SINGLE, POSTGRES, REPLICAS, CLIENTS),
         (BINDINGS, JWT, OPERATIONS, IN_PROCESS),
         (CHUNKS, PACED, MERGING, MULTIPLEX, FAN_OUT),
         (LARGE, STORED, EXPIRY, IDLE, GROWTH),
