@@ -76,9 +76,10 @@ async def _measure(bench):
 
     async def make_case(_, column):
         server = await bench.serve(SERVERS[column[0]](bench))
-        return _sampled(column[1].on(server), server.pid, bench.path(".perf"))
+        calls = bench.scale(1000 if column[1].chunks else 20_000)  # fixed, as perf's own time would skew an estimate
+        return _sampled(replace(column[1].on(server), least=calls, most=calls), server.pid, bench.path(".perf"))
 
-    await bench.grid({_TOTAL: None}, columns, make_case, seconds=2, warm=0.25)
+    await bench.grid({_TOTAL: None}, columns, make_case)
     for column, cell in list(bench.cells.get(_TOTAL, {}).items()):
         for name in _PARTS:
             for cpu, share in zip(cell.get("cpu", ()), cell.pop(name, ()), strict=True):
