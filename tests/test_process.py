@@ -1,6 +1,7 @@
 """The real command: killed, restarted and asked to stop."""
 
 import asyncio
+import platform
 import signal
 import subprocess
 import sys
@@ -100,3 +101,26 @@ def test_both_import_orders_with_the_official_sdk(order):
     imports = ["import a2a.types, a2a.compat.v0_3.a2a_v0_3_pb2", "from a2a_grpc import Server, types"][::order]
     check = "assert a2a.types.Task.FromString(types.Task(id='t').SerializeToString()).id == 't'"
     subprocess.run([sys.executable, "-c", "\n".join([*imports, check])], check=True)
+
+
+_ALLOCATES = """
+import asyncio, psutil
+from a2a_grpc.server import allocator
+
+async def main():
+    allocator.FREED_SECONDS = 0.01
+    working, memory = asyncio.create_task(allocator.reuse_freed_memory()), psutil.Process().memory_info
+    await asyncio.sleep(0)
+    before = memory().rss
+    [b"x" * 20_000_000 for _ in range(5)]
+    assert memory().rss > before + 90_000_000
+    while memory().rss > before + 10_000_000:
+        await asyncio.sleep(0.01)
+
+asyncio.run(main())
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators are left as they are")
+def test_freed_memory_is_kept_for_reuse_and_then_given_back():
+    assert subprocess.run([sys.executable, "-c", _ALLOCATES], timeout=60).returncode == 0
