@@ -37,7 +37,7 @@ def add_routes(
     """Gives the routes that a listener may also serve without the application."""
     mount = Mount(service, cards, access, app.router.add_resource(f"{prefix}/"), EventSender(service.limits.keep_alive))
     ours: set[object] = set()
-    direct: dict[str, tuple[Endpoint, dict[str, str]]] = {}
+    direct = Direct(service.agents, guard)
     resources = {f"{prefix}/": mount.root}
     for verb, tail, endpoint in _routes(mount, mastra_prefix):
         path = prefix + tail
@@ -50,10 +50,8 @@ def add_routes(
         if access.origins and not len(resource):
             ours.add(resource.add_route("OPTIONS", _preflight))
         ours.add(resource.add_route(verb, _handler(endpoint, service, guard)))
-        if verb == "POST" and not access.origins:
-            for named in [{"agent": each} for each in service.agents] if "{agent}" in path else [{}]:
-                if "{" not in (exact := path.replace("{agent}", named.get("agent", ""))):
-                    direct.setdefault(exact, (endpoint, named))
+        if verb == "POST" and not access.origins:  # CORS needs the application's hook
+            direct.add(path, endpoint)
 
     async def add_cors_headers(request: web.Request, response: web.StreamResponse) -> None:
         if request.match_info.route in ours:
@@ -62,7 +60,7 @@ def add_routes(
 
     if access.origins:
         app.on_response_prepare.append(add_cors_headers)
-    return Direct(direct, guard)
+    return direct
 
 
 def _routes(mount: Mount, mastra_prefix: str) -> Iterator[tuple[str, str, Endpoint]]:

@@ -1,8 +1,8 @@
-"""Serves plain POSTs on our own listener ahead of the application, whose router and Response cost more than a task."""
+"""Serves plain POSTs on our own listener ahead of the application, whose router and Response are costly."""
 
 import asyncio
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection
 from email.utils import formatdate
 from functools import lru_cache
 
@@ -32,9 +32,16 @@ _SENT = _Sent()
 
 
 class Direct:
-    def __init__(self, routes: Mapping[str, tuple[Endpoint, dict[str, str]]], guard: HostGuard | None) -> None:
-        """`routes` gives, for an exact path, its endpoint and its parameters."""
-        self._routes, self._guard = routes, guard
+    def __init__(self, agent_ids: Collection[str], guard: HostGuard | None) -> None:
+        self._agent_ids, self._guard = agent_ids, guard
+        self._routes: dict[str, tuple[Endpoint, dict[str, str]]] = {}  # with the parameters, by exact path
+
+    def add(self, path: str, endpoint: Endpoint) -> None:
+        """A path with any parameter but the agent is left out."""
+        if "{" not in path:
+            self._routes[path] = endpoint, {}
+        elif "{" not in path.replace("{agent}", ""):
+            self._routes |= {path.format(agent=each): (endpoint, {"agent": each}) for each in self._agent_ids}
 
     def before(self, application: Handler, is_retiring: Callable[[web.Request], bool]) -> Handler:
         """Whatever is out of the ordinary is left to `application`, refusals included."""
@@ -54,7 +61,8 @@ class Direct:
                 return await application(request)
             if turn := gatherer.join():
                 await turn
-            reply = await route[0](request, route[1])
+            endpoint, parameters = route
+            reply = await endpoint(request, parameters)
             if not isinstance(reply, Reply):
                 return reply
             if turn:

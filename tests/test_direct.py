@@ -1,0 +1,113 @@
+"""A POST that the listener answers itself looks like one that goes through aiohttp's application."""
+
+import asyncio
+import re
+from email.utils import parsedate_to_datetime
+
+import orjson
+import pytest
+from aiohttp import web
+
+from a2a_grpc import Agent
+
+MESSAGE = {"message": {"messageId": "m", "role": "ROLE_USER", "parts": [{"text": "héllo"}]}}
+SEND, STREAM = (
+    {"jsonrpc": "2.0", "id": 1, "method": name, "params": MESSAGE} for name in ("SendMessage", "SendStreamingMessage")
+)
+
+
+def post(path, document, *headers, version="1.1"):
+    body = orjson.dumps(document)
+    lines = ["Host: localhost", "Content-Type: application/json", f"Content-Length: {len(body)}", *headers]
+    return "\r\n".join([f"POST {path} HTTP/{version}", *lines, "", ""]).encode() + body
+
+
+async def read_reply(reader):
+    status, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().strip().split("\r\n")
+    headers = dict(line.split(": ", 1) for line in lines)
+    return status, headers, (await reader.readexactly(int(headers.get("Content-Length", 0)))).decode()
+
+
+def named(name):
+    async def handler(ctx):
+        return f"{name} got {ctx.text}"
+
+    agent = Agent(name, "Says who it is")
+    agent.handler(handler)
+    return agent
+
+
+@pytest.fixture
+async def line(serve):
+    server = await serve([named("first"), named("second")])
+    reader, writer = await asyncio.open_connection("127.0.0.1", server.listeners.http.port)
+    yield reader, writer
+    writer.close()
+
+
+@pytest.mark.parametrize("accept", ["*/*", "application/a2a+json"])
+@pytest.mark.parametrize(
+    ("path", "document", "expected"),
+    [
+        ("/", SEND, "first got héllo"),
+        ("/", STREAM, "data: "),
+        ("/", {}, "-32600"),
+        ("/agents/second", SEND, "second got"),
+        ("/agents/second/message:send", MESSAGE, "second got"),
+        ("/message:send", {}, "INVALID_ARGUMENT"),
+    ],
+)
+async def test_both_ways_give_the_same_reply(line, path, document, expected, accept):
+    reader, writer = line
+    replies = []
+    for query in ("", "?takes=the-router"):
+        writer.write(post(path + query, document, f"Accept: {accept}"))
+        status, headers, body = await read_reply(reader)
+        assert parsedate_to_datetime(headers["Date"]).tzname() == "UTC" and expected in body
+        replies.append((status, headers["Content-Type"], re.sub(r'"[-0-9a-fTZ:.]{20,}"', "", body)))
+    assert replies[0] == replies[1]
+
+
+async def test_the_router_is_skipped_for_plain_posts_only(line, monkeypatch):
+    (reader, writer), routed = line, []
+    resolve = web.UrlDispatcher.resolve
+    monkeypatch.setattr(web.UrlDispatcher, "resolve", lambda *call: routed.append(call[1].path) or resolve(*call))
+    for path in ("/", "/agents/second/", "/agents/third/"):
+        writer.write(post(path, SEND))
+        await read_reply(reader)
+    assert routed == ["/agents/third/"]
+
+
+async def test_pipelined_requests_are_answered_in_order(line):
+    reader, writer = line
+    writer.write(b"".join(post("/?routed" if number % 3 else "/", SEND | {"id": number}) for number in range(20)))
+    assert [orjson.loads((await read_reply(reader))[2])["id"] for _ in range(20)] == list(range(20))
+
+
+@pytest.mark.parametrize("request_bytes", [post("/", SEND, "Connection: close"), post("/", SEND, version="1.0")])
+async def test_a_connection_that_is_not_kept_alive_is_closed(line, request_bytes):
+    reader, writer = line
+    writer.write(request_bytes)
+    assert b"first got" in await reader.read()
+
+
+async def test_a_caller_that_expects_100_continue_gets_it(line):
+    reader, writer = line
+    head, separator, body = post("/", SEND, "Expect: 100-continue").partition(b"\r\n\r\n")
+    writer.write(head + separator)
+    assert (await read_reply(reader))[0] == "HTTP/1.1 100 Continue"
+    writer.write(body)
+    assert "first got" in (await read_reply(reader))[2]
+
+
+async def test_a_connection_that_must_retire_during_a_call_is_told_in_the_reply(serve):
+    async def handler(ctx):
+        server.listeners._http[0].draining = True
+        return "done"
+
+    server = await serve(handler)
+    reader, writer = await asyncio.open_connection("127.0.0.1", server.listeners.http.port)
+    writer.write(post("/", SEND))
+    _, headers, body = await read_reply(reader)
+    assert (headers["Connection"], "done" in body, await reader.read()) == ("close", True, b"")
+    writer.close()
