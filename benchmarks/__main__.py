@@ -1,4 +1,4 @@
-"""Measures the chosen sections. A run of whole sections at full size also rewrites the results page and the chart."""
+"""Measures the chosen sections. Whole sections at full size also rewrite the page, the chart and the README's table."""
 
 import argparse
 import gc
@@ -36,7 +36,11 @@ def read_arguments():
     add("--column", action="append", default=[], metavar="TEXT", help="the same for columns")
     add("--seconds", type=float, help="the length of a sample")
     add("--repeats", type=int, help="the number of samples")
-    add("--render", action="store_true", help="measure nothing, and rewrite the page and the chart from saved results")
+    add(
+        "--render",
+        action="store_true",
+        help="measure nothing, and rewrite the pages from saved results",
+    )
     add("--output", type=Path, metavar="FOLDER", help="save any run, under this folder in place of the checkout")
     arguments = parser.parse_args()
     if unknown := set(arguments.sections) - set(SECTIONS):
@@ -84,7 +88,9 @@ def save(folder, new):
     lines = [f"{json.dumps(name)}: {json.dumps(results[name])}" for name in SECTIONS if name in results]
     write(kept, "{\n" + ",\n".join(lines) + "\n}\n")
     write("docs/benchmarks.md", page.render(SECTIONS, results))
-    write("docs/benchmarks.svg", chart.render(results.get("versus", {}).get("cells", {})))
+    versus = results.get("versus", {}).get("cells", {})
+    write("docs/benchmarks.svg", chart.render(versus))
+    write("README.md", page.with_headline((ROOT / "README.md").read_text(encoding="utf-8"), versus))
 
 
 async def main():

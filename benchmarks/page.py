@@ -1,15 +1,18 @@
 """Turns results into Markdown."""
 
+import re
 from statistics import median
 
 from a2a_grpc.load.report import number
+from benchmarks.section import middle
+from benchmarks.sections.versus import HEADLINE, WORKLOADS
 
 _INTRODUCTION = """\
 # Benchmarks
 
-`make bench` measures everything here and rewrites this page and its chart; the samples are in
-[benchmarks/results.json](../benchmarks/results.json). It needs Linux, h2load (Debian: `nghttp2-client`), Node.js and
-PostgreSQL. To load an agent of your own, see [Load testing](load-testing.md).
+`make bench` measures everything here and rewrites this page, its chart and the README's table; the samples are in
+[benchmarks/results.json](../benchmarks/results.json). It needs Linux, h2load (Debian: `nghttp2-client`), perf
+(`linux-perf`), Node.js and PostgreSQL. To load an agent of your own, see [Load testing](load-testing.md).
 
 ```sh
 make bench                  # everything
@@ -63,8 +66,8 @@ def _table(header, rows):
 def _cell(cell, figure):
     if not (samples := cell.get(figure)):
         return "failed" if "error" in cell else ""
-    middle, spread = median(samples), (max(samples) - min(samples)) / 2
-    return number(middle) + (f" ±{spread / abs(middle):.0%}" if len(samples) > 1 and middle else "")
+    value, spread = median(samples), (max(samples) - min(samples)) / 2
+    return number(value) + (f" ±{spread / abs(value):.0%}" if len(samples) > 1 and value else "")
 
 
 def _figure_table(cells, figure, caption):
@@ -103,6 +106,18 @@ def tables(section, result, complete=True):
     blocks.append(_target_table(section, cells, complete))
     blocks.append("\n".join(f"- Failed: `{' '.join(error.replace('`', ' ').split())}`" for error in errors(result)))
     return "\n\n".join(filter(None, blocks))
+
+
+def with_headline(readme, cells):
+    """The README, with its table made anew from the side-by-side results."""
+
+    def ratio(theirs, ours, column):
+        over, under = (middle(cells, (row, column), "cpu") for row in (theirs, ours))
+        return number(float(f"{over / under:.2g}")) if over and under else ""
+
+    caption = "Times less server CPU than"
+    rows = [[label, *(ratio(*pair, column) for column in WORKLOADS)] for label, pair in HEADLINE.items()]
+    return re.sub(rf"\| {caption}.*\n(\|.*\n)+", _table([caption, *WORKLOADS], rows) + "\n", readme)
 
 
 def render(sections, results):

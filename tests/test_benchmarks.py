@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -25,6 +26,7 @@ def test_a_quick_run_writes_the_results_the_page_and_the_chart(tmp_path):
     assert [cell["rate"][0] > 0 for row in cells.values() for cell in row.values()] == [True] * 4
     assert "**not measured**" in (tmp_path / "docs/benchmarks.md").read_text()
     assert "a2a-grpc, memory" in (tmp_path / "docs/benchmarks.svg").read_text()
+    assert re.search(r"\| a2a-sdk, both in memory [ |]+\n", (tmp_path / "README.md").read_text())  # no old figure stays
 
 
 def test_a_profile_tells_threads_apart_by_what_they_run():

@@ -32,6 +32,7 @@ _GOALS = {
     "a2a-sdk in memory, ours on SQLite": (SDK, OURS_SQLITE, (3.5, 3, 8, 10)),
     "@a2a-js/sdk, both in memory": (JS, OURS, (1, 4, 3, 8)),
 }
+HEADLINE = {label: (theirs, mine) for label, (theirs, mine, _) in _GOALS.items()}
 
 VERSUS = Section(
     "versus",
