@@ -33,16 +33,18 @@ class Writer(Protocol):
 
 
 class _OneWrite:
-    def __init__(self, write: Write, records: list[Record]) -> None:
-        self._taken = write, records
-        self.result = asyncio.Future[bool]()
+    def __init__(self, write: Write, records: list[Record], then: Callable[[Write], None] | None) -> None:
+        self._taken, self._then = (write, records), then
+        self.result = asyncio.Future[None]()
 
     def take(self) -> tuple[Write, list[Record]]:
         return self._taken
 
     def settle(self, write: Write, stored: bool) -> None:
+        if stored and self._then:
+            self._then(write)
         if not self.result.done():
-            self.result.set_result(stored)
+            self.result.set_result(None)
 
     def stall(self) -> None:
         if not self.result.done():
@@ -96,12 +98,13 @@ class Committer:
         self._reserved.add(key)
         return await self._store.find_key(key) is None
 
-    async def submit(self, write: Write, records: list[Record]) -> bool:
+    async def submit(self, write: Write, records: list[Record], then: Callable[[Write], None] | None) -> None:
+        """`then` is called if the write is stored, even when this has been canceled, or has given up on the store."""
         if not self.healthy:
             raise StoreDown()
-        writer = _OneWrite(write, records)
+        writer = _OneWrite(write, records, then)
         self.schedule(writer)
-        return await writer.result
+        await writer.result
 
     async def _work(self) -> None:
         while True:

@@ -3,7 +3,8 @@
 import asyncio
 import time
 from collections.abc import Callable, Coroutine, Mapping
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any
 
 from a2a_grpc import types as pb
 from a2a_grpc.agent.agent import Agent
@@ -34,8 +35,6 @@ from a2a_grpc.state.machine import AT_REST, CANCELED, SUBMITTED, TERMINAL, state
 from a2a_grpc.state.records import Record, Status, encode
 from a2a_grpc.store.base import Fence, Head, RetryKey, Store, Stored, StoreDown, Webhook, Write
 
-T = TypeVar("T")
-
 # For stopped handlers to clean up at shutdown, and for their last writes.
 _SETTLE_SECONDS = 3.0
 
@@ -64,7 +63,7 @@ class Engine:
         self.backlog = Backlog(limits.backlog, lambda: len(self.active) - len(self.owned) - self._deferred)
         self._deferred = 0
         self.perform: Callable[[Run], Coroutine[Any, Any, None]] = Run.perform
-        self._errands: set[asyncio.Task[Any]] = set()
+        self._hooks: set[asyncio.Task[None]] = set()
         self.accepting = False
         self.hurried = False  # cuts a drain's grace period short
 
@@ -115,38 +114,34 @@ class Engine:
     async def cancel(self, agent: Agent, call: Call, task_id: str) -> Snapshot:
         stored = await find(self.store, call.scope, task_id)
         if stored.head.state not in TERMINAL:
-            stored = await asyncio.shield(self._spawn(self._cancel(agent, call, stored.head)))
+            tell = partial(self._start_hook, agent, call, self.owned.get(task_id)) if agent.cancel_hook else None
+            await self.interrupt(stored.head, Fence.UNFINISHED, CANCELED, then=tell)
+            stored = await find(self.store, call.scope, task_id)  # whoever won, the reply is what is stored
             if stored.head.state == CANCELED:
                 return current(stored)
         raise TaskNotCancelable(f"task {task_id} is already {state_name(stored.head.state)}")
 
-    async def _cancel(self, agent: Agent, call: Call, head: Head) -> Stored:
-        run = self.owned.get(head.id)
-        ended = await self.interrupt(head, Fence.UNFINISHED, CANCELED)
-        stored = await find(self.store, head.scope, head.id)  # whoever won, the reply is what is stored
-        if ended and agent.cancel_hook:
-            # The store still shows an owner when the handler has finished and its last write comes second.
-            finished = run is not None and run.journal.ended and run.journal.head.epoch == ended.epoch
-            fold = Fold.restore(stored.snapshot, stored.tail)
-            task, state = fill(pb.Task(), fold.snapshot(stored.head.seq)), saved.restore(fold.checkpoint)[0]
-            self._spawn(_tell(agent, Cancellation(task, state, ended.owner is not None and not finished, call)))
-        return stored
-
-    def _spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        """For work that must outlive the request that began it."""
-        self._errands.add(errand := asyncio.create_task(work))
-        errand.add_done_callback(self._errands.discard)
-        return errand
+    def _start_hook(self, agent: Agent, call: Call, run: Run | None, write: Write) -> None:
+        ended = write.replaced or write.head
+        # The store still shows an owner when the handler has finished and its last write comes second.
+        finished = run is not None and run.journal.ended and run.journal.head.epoch == ended.epoch
+        hook = asyncio.create_task(_tell(agent, call, self.store, ended, ended.owner is not None and not finished))
+        self._hooks.add(hook)
+        hook.add_done_callback(self._hooks.discard)
 
     async def interrupt(
-        self, head: Head, fence: Fence | tuple[int, int], state: pb.TaskState, reason: str = ""
-    ) -> Head | None:
-        """Ends a task from outside its run, with one record. Gives where it stood then, or None if too late."""
+        self,
+        head: Head,
+        fence: Fence | tuple[int, int],
+        state: pb.TaskState,
+        reason: str = "",
+        then: Callable[[Write], None] | None = None,
+    ) -> None:
+        """Ends a task from outside its run, with one record, unless it is too late."""
         message = to_message((reason,), head.id, head.context_id) if reason else None
         status = Status(state, max(now(), head.updated + 1), message, ends_run=True)
         after = head._replace(state=state, updated=status.time, epoch=head.epoch + 1, seq=head.seq + 1, owner=None)
-        write = Write(after, fence, encode([status]), EVENT_BYTES)
-        return (write.replaced or head) if await self.committer.submit(write, [status]) else None
+        await self.committer.submit(Write(after, fence, encode([status]), EVENT_BYTES), [status], then)
 
     def observe(self, head: Head) -> None:
         """Takes note of where a task stands in the store, whoever moved it there."""
@@ -252,20 +247,23 @@ class Engine:
         await _until(lambda: not self.active or self.hurried, grace)
         for run in list(self.active):
             run.shut_down()
-        await _until(lambda: not self.active and not self._errands, _SETTLE_SECONDS)
+        await _until(lambda: not self.active and not self._hooks, _SETTLE_SECONDS)
         for run in list(self.active):
             run.journal.stall()
             run.journal.lose()
-        for errand in self._errands:
-            errand.cancel()
+        for hook in self._hooks:
+            hook.cancel()
 
 
-async def _tell(agent: Agent, cancellation: Cancellation) -> None:
+async def _tell(agent: Agent, call: Call, store: Store, head: Head, was_running: bool) -> None:
     try:
+        stored = await find(store, head.scope, head.id)
+        fold = Fold.restore(stored.snapshot, stored.tail)
+        task, state = fill(pb.Task(), fold.snapshot(stored.head.seq)), saved.restore(fold.checkpoint)[0]
         assert agent.cancel_hook
-        await agent.cancel_hook(cancellation)
+        await agent.cancel_hook(Cancellation(task, state, was_running, call))
     except Exception as error:
-        report_failure(agent, error, cancellation.task_id)
+        report_failure(agent, error, head.id)
 
 
 async def _until(condition: Callable[[], bool], seconds: float) -> None:
