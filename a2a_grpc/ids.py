@@ -1,5 +1,6 @@
-"""New ids and timestamps."""
+"""New ids, digests and timestamps."""
 
+from hashlib import blake2b
 from os import register_at_fork, urandom
 from time import time_ns
 
@@ -20,6 +21,12 @@ def new_id() -> str:
         except IndexError:
             noise = urandom(9 * 64).hex(" ", 9).split()
             _random_parts.extend([f"7{each[:3]}-a{each[3:6]}-{each[6:]}" for each in noise])
+
+
+def digest(content: str | bytes) -> str:
+    """Retry keys and delegations are stored under it, so it must never change."""
+    data = content.encode(errors="surrogatepass") if isinstance(content, str) else content
+    return blake2b(data, digest_size=16).hexdigest()
 
 
 def now() -> int:

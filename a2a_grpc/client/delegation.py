@@ -9,7 +9,6 @@ import asyncio
 import logging
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from hashlib import blake2b
 from typing import Any, TypeAlias, Unpack
 
 from a2a_grpc import types as pb
@@ -23,6 +22,7 @@ from a2a_grpc.client.discovery import Target
 from a2a_grpc.client.options import SendOptions, call_options
 from a2a_grpc.client.runs import Run, Stream
 from a2a_grpc.errors import RemoteError, TaskFailed
+from a2a_grpc.ids import digest
 from a2a_grpc.limits import DELEGATE_CANCEL_SECONDS
 from a2a_grpc.state.machine import WAITING, WORKING
 from a2a_grpc.state.parts import spell
@@ -56,7 +56,7 @@ class Delegate:
         self._forwarded = [header.lower() for header in as_list(forward_headers)]
         # Parked tasks find their delegate by it. A digest, because a URL may hold a secret.
         known_as = target if isinstance(target, str) else getattr(target, "name", None) or dict(target).get("name")  # type: ignore[arg-type]
-        self._name = name or _digest(f"{known_as}{options.get('tenant', '')}")
+        self._name = name or digest(f"{known_as}{options.get('tenant', '')}")
         owner.on_cancel(self._cancel_parked)
 
     async def relay(self, ctx: Context, *content: object, **options: Unpack[SendOptions]) -> Run:
@@ -102,9 +102,9 @@ class Delegate:
             step["stage"] = "done"
             return run
         step["stage"] = "waiting"
-        step["relayed"] = {artifact.artifact_id: _digest(spell(artifact.parts)) for artifact in run.artifacts}
+        step["relayed"] = {artifact.artifact_id: digest(spell(artifact.parts)) for artifact in run.artifacts}
         question = run.status.message
-        step["question"] = _digest(spell(question.parts))
+        step["question"] = digest(spell(question.parts))
         raise (InputRequired if run.needs_input else AuthRequired)(
             *question.parts, metadata=read_struct(question.metadata)
         )
@@ -144,10 +144,10 @@ class _Handover:
         step, message, options = self._step, self._ctx.message, call_options(self._options)
         run = await self._client.get(step["task"], **options)
         for artifact in run.artifacts:
-            if step.get("relayed", {}).get(artifact.artifact_id) != _digest(spell(artifact.parts)):
+            if step.get("relayed", {}).get(artifact.artifact_id) != digest(spell(artifact.parts)):
                 await self._relay(pb.TaskArtifactUpdateEvent(artifact=artifact))
         if step["stage"] == "waiting" and run.status.state in WAITING:
-            key = _digest(self._options["idempotency_key"] + step["turn"])
+            key = digest(self._options["idempotency_key"] + step["turn"])
             try:
                 return await self._read(run.stream_reply(*message.parts, idempotency_key=key))
             except RemoteError as error:
@@ -183,7 +183,7 @@ class _Handover:
         if self._relays:
             theirs, ours = update.artifact.artifact_id, pb.TaskArtifactUpdateEvent()
             if theirs not in self._ids:  # two delegates may use the same ids
-                self._ids[theirs] = _digest(f"{self._step['id']} {theirs}")
+                self._ids[theirs] = digest(f"{self._step['id']} {theirs}")
             ours.CopyFrom(update)
             ours.artifact.artifact_id = self._ids[theirs]
             if not ours.artifact.parts:
@@ -221,27 +221,23 @@ def _step(ctx: Context, name: str, content: tuple[object, ...]) -> Step:
     steps[:] = [step for step in steps if step["turn"] == turn or (waiting and step["stage"] != "abandoned")]
     if len(waiting) > 1 and all(step["turn"] != turn for step in steps):
         # Of several questions the caller saw one. The others must not get its answer, and will be asked next.
-        shown = next((_digest(spell(each.parts)) for each in reversed(ctx.history) if each.role == pb.ROLE_AGENT), "")
+        shown = next((digest(spell(each.parts)) for each in reversed(ctx.history) if each.role == pb.ROLE_AGENT), "")
         answered = next((step for step in waiting if step["question"] == shown), waiting[0])
         for each in waiting:
             each["stage"] = "waiting" if each is answered else "running"
     parts = [part for item in content for part in (item.parts if isinstance(item, pb.Message) else [to_part(item)])]
-    digest = _digest(spell(parts))
+    given = digest(spell(parts))
     # Content made from `ctx.text` differs in the second turn, so failing an exact match, calls pair off in order.
     earlier = [step for step in steps if step["name"] == name and step["turn"] != turn]
     begun = next((each for each in earlier if each["stage"] != "running" or each.get("task")), None)
-    if step := next((each for each in earlier if each["content"] == digest), begun):
+    if step := next((each for each in earlier if each["content"] == given), begun):
         step["turn"] = turn
     else:
-        same = sum(each["name"] == name and each["content"] == digest for each in steps)
-        step_id = _digest(f"{ctx.task_id} {turn} {name} {digest} {same}")  # a retried run comes to the same one
-        steps.append(step := {"id": step_id, "name": name, "content": digest, "turn": turn, "stage": "running"})
+        same = sum(each["name"] == name and each["content"] == given for each in steps)
+        step_id = digest(f"{ctx.task_id} {turn} {name} {given} {same}")  # a retried run comes to the same one
+        steps.append(step := {"id": step_id, "name": name, "content": given, "turn": turn, "stage": "running"})
     return step
 
 
 def _waiting(steps: list[Step]) -> list[Step]:
     return [step for step in steps if step["stage"] == "waiting"]
-
-
-def _digest(text: str) -> str:
-    return blake2b(text.encode(errors="surrogatepass"), digest_size=16).hexdigest()

@@ -1,12 +1,12 @@
 """Checks an incoming message against its agent, and works out its retry key."""
 
 from fnmatch import fnmatchcase
-from hashlib import blake2b
 
 from a2a_grpc import types as pb
 from a2a_grpc.agent.agent import Agent
 from a2a_grpc.call import Call
 from a2a_grpc.errors import ContentTypeNotSupported
+from a2a_grpc.ids import digest
 from a2a_grpc.store.base import RetryKey
 from a2a_grpc.validate import check_id
 
@@ -34,15 +34,11 @@ def retry_key(message: pb.Message, call: Call) -> RetryKey | None:
     given = call.headers.get("idempotency-key")
     if not given and call.principal is None:
         return None
-    digest = _digest(message.SerializeToString(deterministic=True))
+    content = digest(message.SerializeToString(deterministic=True))
     if given:
         check_id(given, "Idempotency-Key")
     # Without a header the key is the message itself, id and content. The caller is in it, because scopes can be shared.
     caller = call.principal.identity if call.principal else ""
-    key = _digest(f"{call.scope}\0{caller}\0{given or ''}\0{'' if given else digest}".encode())
+    key = digest(f"{call.scope}\0{caller}\0{given or ''}\0{'' if given else content}")
     # The prefix keeps keys that grow with time, as our client's do, on a few pages of the store's index.
-    return RetryKey((given or message.message_id)[:_UUID_TIME] + key, digest, "")
-
-
-def _digest(data: bytes) -> str:
-    return blake2b(data, digest_size=16).hexdigest()
+    return RetryKey((given or message.message_id)[:_UUID_TIME] + key, content, "")
