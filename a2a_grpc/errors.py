@@ -1,5 +1,7 @@
 """The protocol's errors, and the one table of their codes on every binding."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, ClassVar
 
 DOMAIN = "a2a-protocol.org"
@@ -110,3 +112,12 @@ class TaskRejected(TaskFailed): ...
 
 
 class TaskCanceled(TaskFailed): ...
+
+
+@contextmanager
+def file_errors(verb: str, path: object) -> Iterator[None]:
+    """Words an OSError as "cannot VERB PATH", with its cause."""
+    try:
+        yield
+    except OSError as error:
+        raise ConfigurationError(f"cannot {verb} {path}: {error.strerror}") from None

@@ -72,6 +72,8 @@ DELIVERIES = 10_000
 DELIVERIES_PER_HOST = 512
 # A notification takes no more of a backlog of chunks once it has this much.
 NOTIFICATION_CHARACTERS = 16 * KIB
+# Webhooks whose repeats a PushReceiver can still tell.
+REMEMBERED_WEBHOOKS = 100_000
 
 # For which a draining server answers gRPC health checks with NOT_SERVING, before it sends its clients away.
 LAME_DUCK_SECONDS = 2.0
@@ -91,6 +93,8 @@ MIN_SECRET_LENGTH = 16
 # Verified tokens that one scheme remembers, and the clock skew allowed in their times.
 TOKEN_CACHE_BYTES = 8 * MIB
 CLOCK_SKEW_SECONDS = 30
+# Certificates, names and proxy addresses that MutualTls and Sidecar need not judge again.
+REMEMBERED_PEERS = 1024
 # A JWK Set's size, how long it is used, the least time between two fetches, and the longest fetch.
 JWKS_BYTES = 1 * MIB
 JWKS_SECONDS = 300.0

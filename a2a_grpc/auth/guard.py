@@ -14,6 +14,7 @@ from a2a_grpc import types as pb
 from a2a_grpc.call import Call, Principal
 from a2a_grpc.errors import A2AError, ConfigurationError, InternalError, Unauthenticated
 from a2a_grpc.ids import new_id
+from a2a_grpc.threads import call_for_future
 
 log = logging.getLogger("a2a_grpc")
 
@@ -64,14 +65,6 @@ class Scheme(ABC):
 def as_scopes(given: str | Iterable[str]) -> list[str]:
     """OAuth writes them with spaces between. Left as one string, `in` would match any part of a scope."""
     return given.split() if isinstance(given, str) else list(given)
-
-
-def call_for_future(function: Callable[..., Any], *arguments: object) -> Any:
-    """A future cannot carry StopIteration, and would never be done."""
-    try:
-        return function(*arguments)
-    except StopIteration as error:
-        raise RuntimeError("the function raised StopIteration").with_traceback(error.__traceback__) from None
 
 
 class Guard:

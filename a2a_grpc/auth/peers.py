@@ -14,6 +14,7 @@ from a2a_grpc.auth.guard import Scheme
 from a2a_grpc.auth.network import parse_ip
 from a2a_grpc.call import Call, Principal
 from a2a_grpc.errors import ConfigurationError, PermissionDenied, Unauthenticated
+from a2a_grpc.limits import REMEMBERED_PEERS
 
 _ENVOY_HEADER = "x-forwarded-client-cert"
 _QUOTED = re.compile(r'"(?:[^"\\]|\\.)*"')
@@ -26,7 +27,7 @@ class _PeerScheme(Scheme):
 
     def __init__(self, allow: Sequence[str], name: str) -> None:
         self.name, self._allow = name, as_list(allow)
-        self._admit = lru_cache(maxsize=1024)(self._judge)
+        self._admit = lru_cache(maxsize=REMEMBERED_PEERS)(self._judge)
 
     def _judge(self, who: str) -> Principal:
         if not any(fnmatchcase(who, pattern) for pattern in self._allow):
@@ -61,7 +62,7 @@ class Sidecar(_PeerScheme):
         if not self._peers or any(network.prefixlen == 0 for network in self._peers):
             raise ConfigurationError(f"{name} needs the proxy's own addresses; anyone else could forge its header")
         self._header = header.lower()
-        self.trusts = lru_cache(maxsize=1024)(self._trusts)
+        self.trusts = lru_cache(maxsize=REMEMBERED_PEERS)(self._trusts)
 
     def _trusts(self, host: str) -> bool:
         address = parse_ip(host)
@@ -79,7 +80,7 @@ class Sidecar(_PeerScheme):
         return self._admit(value)
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=REMEMBERED_PEERS)
 def _holder(certificate: bytes) -> str:
     load = x509.load_pem_x509_certificate if certificate.startswith(b"-----") else x509.load_der_x509_certificate
     try:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import grpc
 
-from a2a_grpc.errors import ConfigurationError
+from a2a_grpc.errors import ConfigurationError, file_errors
 
 log = logging.getLogger("a2a_grpc")
 
@@ -57,9 +57,8 @@ class Certificates:
         texts = []
         for path in self.files if self.files.client_ca is not None else self.files[:2]:
             try:
-                texts.append(Path(path or "").read_text("utf-8-sig"))
-            except OSError as error:
-                raise ConfigurationError(f"cannot read the TLS file {path}: {error.strerror}") from None
+                with file_errors("read the TLS file", path):
+                    texts.append(Path(path or "").read_text("utf-8-sig"))
             except UnicodeDecodeError:
                 raise ConfigurationError(f"the TLS file {path} is not PEM text in UTF-8") from None
         return texts

@@ -13,8 +13,7 @@ import typer
 from a2a_grpc.cli import units
 from a2a_grpc.cli.calling.screen import Exit, Screen
 from a2a_grpc.cli.calling.session import calls_agent
-from a2a_grpc.client.files import file_errors
-from a2a_grpc.errors import ConfigurationError
+from a2a_grpc.errors import ConfigurationError, file_errors
 
 if TYPE_CHECKING:
     from a2a_grpc.client.blocking import BlockingClient

@@ -10,8 +10,7 @@ from typing import NamedTuple, Self, TypeAlias
 from urllib.parse import urlsplit
 
 from a2a_grpc.auth.network import is_loopback
-from a2a_grpc.client.files import file_errors
-from a2a_grpc.errors import ConfigurationError
+from a2a_grpc.errors import ConfigurationError, file_errors
 from a2a_grpc.limits import MAX_REPLY_BYTES
 
 FilePath: TypeAlias = str | os.PathLike[str]

@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from a2a_grpc import types as pb
-from a2a_grpc.client.files import file_errors
-from a2a_grpc.errors import A2AError, ConfigurationError, InvalidParams
+from a2a_grpc.errors import A2AError, ConfigurationError, InvalidParams, file_errors
 from a2a_grpc.load.limits import MAX_LOAD_FILE_BYTES
 from a2a_grpc.validate import check_message
 from a2a_grpc.wire.protojson import from_json, loads

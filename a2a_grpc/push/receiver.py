@@ -8,10 +8,9 @@ from aiohttp import web
 
 from a2a_grpc import types as pb
 from a2a_grpc.errors import A2AError, ConfigurationError
+from a2a_grpc.limits import REMEMBERED_WEBHOOKS
 from a2a_grpc.push.headers import CONFIG_HEADER, SEQUENCE_HEADER, TOKEN_HEADER
 from a2a_grpc.wire.protojson import from_json, loads
-
-_REMEMBERED = 100_000
 
 
 class PushReceiver:
@@ -62,7 +61,7 @@ class PushReceiver:
             self._busy.remove(webhook)
         self._latest[webhook] = seq
         self._latest.move_to_end(webhook)
-        if len(self._latest) > _REMEMBERED:
+        if len(self._latest) > REMEMBERED_WEBHOOKS:
             self._latest.popitem(last=False)
 
 

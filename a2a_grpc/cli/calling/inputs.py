@@ -5,8 +5,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from a2a_grpc.client.files import file_errors
-from a2a_grpc.errors import A2AError, ConfigurationError
+from a2a_grpc.errors import A2AError, ConfigurationError, file_errors
 
 
 def read_content(words: list[str], files: list[str], data: list[str]) -> list[object]:

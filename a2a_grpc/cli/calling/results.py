@@ -12,9 +12,8 @@ from typing import Any
 from a2a_grpc.agent.content import File, data_of, files_of, text_of
 from a2a_grpc.cli.calling.screen import Exit, Screen
 from a2a_grpc.client.blocking import BlockingStream
-from a2a_grpc.client.files import file_errors
 from a2a_grpc.client.runs import Result, Teller
-from a2a_grpc.errors import TaskFailed
+from a2a_grpc.errors import TaskFailed, file_errors
 from a2a_grpc.state.machine import WORKING
 from a2a_grpc.state.parts import spell
 from a2a_grpc.values import read_struct
