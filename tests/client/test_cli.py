@@ -158,3 +158,14 @@ async def test_output_that_cannot_be_written_is_not_taken_for_a_failed_task(url)
         refused, cut = await asyncio.gather(send(read_only), send(unread))
     assert refused.returncode == 2 and "cannot write the output" in refused.stderr
     assert cut.returncode == 141 and cut.stderr.count("\n") == 1  # only the task's id
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "complaint"),
+    [("send", 2, "nothing to send"), ("send -", 2, "nothing to send"), ("send -d @-", 2, "JSON"), ("chat", 0, "")],
+)
+async def test_a_closed_standard_input_is_an_empty_one(url, arguments, code, complaint):
+    name, *rest = arguments.split()
+    command = ["sh", "-c", 'exec "$@" <&-', "sh", *COMMAND, name, url, *rest]
+    done = await asyncio.to_thread(subprocess.run, command, capture_output=True, text=True)
+    assert done.returncode == code and complaint in done.stderr and "Traceback" not in done.stderr, done.stderr

@@ -2,8 +2,9 @@
 
 import os
 import sys
+from io import BytesIO, TextIOWrapper
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from a2a_grpc.errors import A2AError, ConfigurationError, file_errors
 
@@ -12,7 +13,7 @@ def read_content(words: list[str], files: list[str], data: list[str]) -> list[ob
     from a2a_grpc.agent.content import File
 
     content: list[object] = []
-    if words == ["-"] or not (words or files or data or sys.stdin.isatty()):
+    if words == ["-"] or not (words or files or data or is_terminal(sys.stdin)):
         if text := standard_input().read().removesuffix("\n"):
             content.append(text)
     elif words:
@@ -26,15 +27,19 @@ def read_content(words: list[str], files: list[str], data: list[str]) -> list[ob
     return content
 
 
+def is_terminal(stream: TextIO | None) -> bool:
+    return stream is not None and stream.isatty()
+
+
 def standard_input() -> Any:
-    stdin: Any = sys.stdin
+    stdin: Any = sys.stdin or TextIOWrapper(BytesIO())  # Python has None for a closed one
     stdin.reconfigure(encoding="utf-8-sig", errors="strict", newline=None)
     return stdin
 
 
 def read_json_file(path: str) -> Any:
     with file_errors("read", path):
-        document = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
+        document = Path(path).read_bytes() if path != "-" else sys.stdin.buffer.read() if sys.stdin else b""
     return read_json(document, path)
 
 

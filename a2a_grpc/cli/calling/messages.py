@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from a2a_grpc.cli.calling.inputs import read_content, read_json, standard_input
+from a2a_grpc.cli.calling.inputs import is_terminal, read_content, read_json, standard_input
 from a2a_grpc.cli.calling.screen import Exit, Screen
 from a2a_grpc.cli.calling.session import calls_agent
 from a2a_grpc.errors import ConfigurationError, RemoteError, TaskFailed
@@ -96,7 +96,7 @@ def chat(
 
 
 def _lines() -> Iterator[str]:
-    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+    if not (is_terminal(sys.stdin) and is_terminal(sys.stdout)):
         yield from filter(str.strip, (line.removesuffix("\n") for line in standard_input()))
         return
     with suppress(ImportError):
