@@ -80,6 +80,14 @@ async def test_a_plain_role_with_a_schema_made_for_it_is_enough(postgres, postgr
     assert await store.commit([new("a")]) == [True]
 
 
+async def test_a_dropped_column_leaves_no_gap(postgres, postgres_url, open_store):
+    await open_store(postgres_url)
+    postgres.sql("ALTER TABLE a2a_grpc.tasks DROP COLUMN size", "ALTER TABLE a2a_grpc.tasks ADD COLUMN size BIGINT")
+    store = await open_store(postgres_url)
+    assert await store.commit([new("a")]) == [True]
+    assert await store.heads(["a"]) == [new("a").head]
+
+
 async def test_the_longest_names_fit_in_an_index(postgres_url, open_store):
     dice = random.Random(0)  # so that they do not compress
     tenant, owner, context = ("".join(chr(dice.randrange(0x20000, 0x2A000)) for _ in range(256)) for _ in range(3))

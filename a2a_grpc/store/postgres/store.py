@@ -32,9 +32,12 @@ _NOW = "CAST(extract(epoch FROM statement_timestamp()) * 1000000 AS BIGINT)"
 _MIGRATION_LOCK = int.from_bytes(b"a2a-grpc")
 _MIGRATION_SECONDS = 600
 
-_ARRAYS = f"""SELECT relname, string_agg(format('$%s::%s[]', attnum, atttypid::regtype), ', ' ORDER BY attnum)
-    FROM pg_class c JOIN pg_attribute ON attrelid = c.oid
-    WHERE relnamespace = '{_SCHEMA}'::regnamespace AND relkind = 'r' AND attnum > 0 GROUP BY relname"""
+# A dropped column stays in the catalog and keeps its number, so the others are counted afresh.
+_ARRAYS = f"""SELECT relname, string_agg(format('$%s::%s[]', place, atttypid::regtype), ', ' ORDER BY place) FROM (
+        SELECT relname, atttypid, row_number() OVER (PARTITION BY relname ORDER BY attnum) AS place
+        FROM pg_class c JOIN pg_attribute ON attrelid = c.oid
+        WHERE relnamespace = '{_SCHEMA}'::regnamespace AND relkind = 'r' AND attnum > 0 AND NOT attisdropped
+    ) live GROUP BY relname"""
 
 # The idle timeout does not run while PostgreSQL waits for the rest of a statement, or for its rows to be taken.
 _EVICT = f"""SELECT pg_terminate_backend(pid) FROM pg_stat_activity
