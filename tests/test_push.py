@@ -5,15 +5,19 @@ import socket
 from collections import defaultdict
 
 import pytest
+from a2a import types as sdk
 from a2a.compat.v0_3 import types as compat
+from a2a.helpers import new_text_message, new_text_part
 from aiohttp import web
 
 from a2a_grpc import InputRequired, Push, PushReceiver
+from a2a_grpc.adapters.sdk import from_executor
 from a2a_grpc.errors import ConfigurationError, InvalidParams
 from a2a_grpc.limits import NOTIFICATION_CHARACTERS
 from a2a_grpc.push.targets import Targets
 from tests.support.callers import CALLERS, GrpcCaller, JsonRpcCaller
-from tests.support.tasks import chunks, eventually, refused, state
+from tests.support.tasks import chunks, eventually, refused, state, status_text
+from tests.test_adapter import Executor, begin
 
 LOCAL = Push(allow=["127.0.0.1"], first_retry=0.01)
 CREATE, GET, DELETE = (f"{verb}TaskPushNotificationConfig" for verb in ("Create", "Get", "Delete"))
@@ -170,6 +174,31 @@ async def test_a_legacy_webhook_gets_the_whole_task_at_each_change_of_state(star
     assert bodies[-1].artifacts[0].parts[0].root.text == counted(3)
     headers = {(each["Content-Type"], each["X-A2A-Notification-Token"]) for each, _ in receiver.requests["a"]}
     assert headers == {("application/json", "t")}
+
+
+@pytest.mark.parametrize("apart", [False, True], ids=["together", "apart"])
+async def test_a_legacy_webhook_gets_a_note_only_if_it_changes_the_state(serve, stack, receiver, store_url, apart):
+    async def sign_in(context, queue):  # only an executor can leave AUTH_REQUIRED with a message
+        updater = await begin(context, queue)
+        await updater.start_work(new_text_message("only a note"))
+        await updater.requires_auth(new_text_message("Sign in"))
+        await receiver.sees("a", "auth-required")
+        for _ in range(20 if apart else 0):
+            await updater.add_artifact([new_text_part(".")])
+            await asyncio.sleep(0.005)
+        await updater.start_work(new_text_message("signed in"))
+        if apart:
+            await eventually(lambda: len(receiver.requests["a"]) == 3)
+        await updater.start_work(new_text_message("another note"))
+        await updater.complete()
+
+    agent = from_executor(Executor(sign_in), sdk.AgentCard(name="Old", description="From a2a-sdk"))
+    kind = next(kind for kind in CALLERS if kind.version == "0.3")
+    caller = stack.push_async_exit(kind(await serve(agent, store_url, push=LOCAL)))
+    await caller.send("go", configuration=inline(f"{receiver.url}/a"))
+    events = await receiver.sees("a", "completed")
+    notes = [(state(each), status_text(each)) for each in events if "message" in each["status"]]
+    assert notes == [("auth-required", "Sign in"), ("working", "signed in")]
 
 
 async def test_a_hanging_receiver_holds_up_nothing_else(start, receiver):

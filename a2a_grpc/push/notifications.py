@@ -57,13 +57,29 @@ async def _events(store: Store, webhook: Webhook) -> AsyncIterator[Notification]
 
 async def _whole_tasks(store: Store, webhook: Webhook) -> AsyncIterator[Notification]:
     """The task as it is now, under each status that changed its state."""
+    state: pb.TaskState | None = None
     async for seq, record in _records(store, webhook):
-        if isinstance(record, Status) and not (record.state == WORKING and record.message):
-            for stored in await store.load([webhook.task_id]):
-                task = fill(pb.Task(), current(stored))
-                task.ClearField("status")
-                record.write(task.status)
-                yield Notification(seq, orjson.dumps(LEGACY_TASK.write(task)))
+        if not isinstance(record, Status):
+            continue
+        before, state = state, record.state
+        if state == WORKING and record.message and (before or await _state_at_start(store, webhook)) == WORKING:
+            continue  # only a progress note
+        for stored in await store.load([webhook.task_id]):
+            task = fill(pb.Task(), current(stored))
+            task.ClearField("status")
+            record.write(task.status)
+            yield Notification(seq, orjson.dumps(LEGACY_TASK.write(task)))
+
+
+async def _state_at_start(store: Store, webhook: Webhook) -> pb.TaskState:
+    """Looks back in widening steps, so that the cost follows the distance to the last status, not the log's length."""
+    end, step = webhook.sent, 1
+    while end > 0:
+        earlier = webhook._replace(sent=max(end - step, 0), upto=end)
+        if states := [record.state async for _, record in _records(store, earlier) if isinstance(record, Status)]:
+            return states[-1]
+        end, step = earlier.sent, step * 8
+    return WORKING
 
 
 async def _records(store: Store, webhook: Webhook) -> AsyncIterator[tuple[int, Record]]:
