@@ -14,7 +14,9 @@ from a2a_grpc import InputRequired, Push, PushReceiver
 from a2a_grpc.adapters.sdk import from_executor
 from a2a_grpc.errors import ConfigurationError, InvalidParams
 from a2a_grpc.limits import NOTIFICATION_CHARACTERS
+from a2a_grpc.push.notifications import notifications
 from a2a_grpc.push.targets import Targets
+from a2a_grpc.store.base import StoreDown
 from tests.support.callers import CALLERS, GrpcCaller, JsonRpcCaller
 from tests.support.tasks import chunks, eventually, refused, state, status_text
 from tests.test_adapter import Executor, begin
@@ -225,6 +227,39 @@ async def test_a_webhook_is_removed_after_its_last_attempt(start, receiver, faul
     task = await caller.send("1", configuration=inline(f"{receiver.url}/a"))
     await eventually(is_removed)
     assert {name: len(requests) for name, requests in receiver.requests.items()} == {"a": 2}
+
+
+@pytest.mark.parametrize("fault", [ValueError, StoreDown])
+async def test_a_delivery_that_breaks_disturbs_no_other(start, receiver, store_url, monkeypatch, fault):
+    release, breaks = asyncio.Event(), []
+
+    async def hold(request):
+        await release.wait()
+
+    async def breaking(store, webhook):
+        async for notification in notifications(store, webhook):
+            if webhook.id == "bad" and receiver.requests["bad"] and len(breaks) < 3:
+                breaks.append(webhook.attempts)
+                raise fault
+            yield notification
+
+    async def is_removed():
+        return not (await caller.call(LIST, {"taskId": task["id"]})).get("configs")
+
+    monkeypatch.setattr("a2a_grpc.push.sender.notifications", breaking)
+    receiver.behaviour["good"] = hold
+    caller = await start(store_url, Push(allow=["127.0.0.1"], attempts=2, first_retry=0.01, timeout=600))
+    await caller.send("0", configuration=inline(f"{receiver.url}/good"))
+    await receiver.sees("good", "WORKING")
+    task = await caller.send("0", configuration=inline(f"{receiver.url}/bad", id="bad"))
+    if fault is StoreDown:  # which costs no attempt
+        assert list(map(state, await receiver.sees("bad", "COMPLETED"))) == ["WORKING", "COMPLETED"]
+        assert breaks == [0, 0, 0]
+    else:
+        await eventually(is_removed)
+        assert breaks == [0, 1] and len(receiver.requests["bad"]) == 1
+    release.set()
+    assert list(map(state, await receiver.sees("good", "COMPLETED"))) == ["WORKING", "COMPLETED"]
 
 
 async def test_nothing_is_sent_after_a_delete(start, receiver, store_url):

@@ -15,7 +15,7 @@ from a2a_grpc.limits import DELIVERIES, DELIVERIES_PER_HOST
 from a2a_grpc.push.notifications import Notification, headers, notifications
 from a2a_grpc.push.settings import Push
 from a2a_grpc.push.targets import Targets
-from a2a_grpc.store.base import Store, Webhook
+from a2a_grpc.store.base import Store, StoreDown, Webhook
 
 log = logging.getLogger("a2a_grpc")
 
@@ -74,28 +74,45 @@ class Sender:
     async def _deliver(self, webhook: Webhook, owner: str) -> None:
         try:
             await self._deliver_range(webhook, owner)
-        except Exception as error:
+        except Exception as error:  # the claim could not be given back
             log.error("Push delivery was broken off, and will be taken up again: %r", error)
             self._start_over()
 
     async def _deliver_range(self, webhook: Webhook, owner: str) -> None:
-        store, config = self._store, pb.TaskPushNotificationConfig.FromString(webhook.config)
-        async for notification in notifications(store, webhook):
-            if not await self._still_wanted(webhook):
-                return
-            if failure := await self._post(webhook, config, notification):
-                webhook = webhook._replace(attempts=webhook.attempts + 1)
-                if webhook.attempts < self._settings.attempts:
-                    await store.release_webhook(webhook, owner, self._settings.delay(webhook.attempts))
-                elif await self._still_wanted(webhook):  # removed, because going on would hide a gap
-                    await store.delete_webhook(webhook.task_id, webhook.id)
-                fate = "will be retried" if webhook.attempts < self._settings.attempts else "is given up and removed"
-                host, task = URL(config.url).raw_host, {"task_id": webhook.task_id}  # the rest of a URL may be secret
-                log.warning("The webhook at %s failed (%s) and %s", host, failure, fate, extra=task)
-                return
-            webhook = webhook._replace(sent=notification.seq, attempts=0)
-        await store.release_webhook(webhook._replace(sent=webhook.upto), owner, 0)
-        store.webhooks_due.set()
+        store, host, failure = self._store, None, ""
+        task = {"task_id": webhook.task_id}
+        try:
+            config = pb.TaskPushNotificationConfig.FromString(webhook.config)
+            host = URL(config.url).raw_host  # the rest of a URL may be secret
+            async for notification in notifications(store, webhook):
+                if not await self._still_wanted(webhook):
+                    return
+                if failure := await self._post(webhook, config, notification):
+                    break
+                webhook = webhook._replace(sent=notification.seq, attempts=0)
+        except StoreDown as error:  # no fault of the webhook's, so it costs no attempt
+            log.error("Push delivery could not read the store, and will be retried: %r", error, extra=task)
+            await store.release_webhook(webhook, owner, self._settings.first_retry)
+            return
+        except Exception as error:
+            log.exception("A notification could not be made", extra=task)
+            failure = type(error).__name__
+        if failure:
+            fate = await self._count_failure(webhook, owner)
+            log.warning("The webhook at %s failed (%s) and %s", host, failure, fate, extra=task)
+        else:
+            await store.release_webhook(webhook._replace(sent=webhook.upto), owner, 0)
+            store.webhooks_due.set()
+
+    async def _count_failure(self, webhook: Webhook, owner: str) -> str:
+        """Says what becomes of the webhook."""
+        webhook = webhook._replace(attempts=webhook.attempts + 1)
+        if webhook.attempts < self._settings.attempts:
+            await self._store.release_webhook(webhook, owner, self._settings.delay(webhook.attempts))
+            return "will be retried"
+        if await self._still_wanted(webhook):  # removed, because going on would hide a gap
+            await self._store.delete_webhook(webhook.task_id, webhook.id)
+        return "is given up and removed"
 
     async def _still_wanted(self, webhook: Webhook) -> bool:
         return any(each.nonce == webhook.nonce for each in await self._store.webhooks(webhook.task_id))
