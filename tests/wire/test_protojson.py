@@ -1,5 +1,6 @@
 """Our ProtoJSON against protobuf's own, for every message of the protocol."""
 
+import base64
 from contextlib import suppress
 
 import pytest
@@ -28,6 +29,20 @@ def test_each_reads_the_other(kind):
         assert json_format.Parse(dumps(message), kind()) == message
         for style in ({}, {"preserving_proto_field_name": True, "use_integers_for_enums": True}):
             assert from_json(loads(json_format.MessageToJson(message, **style).encode()), kind) == message
+
+
+def test_bytes_of_any_length_are_base64_in_every_spelling_and_nothing_else():
+    """Long enough for the SIMD paths, which short samples never reach."""
+    for length, rng in enumerate(seeded(300)):
+        part = pb.Part(raw=rng.randbytes(length))
+        text = base64.b64encode(part.raw).decode()
+        assert to_json(part) == {"raw": text}
+        url_safe, lines = base64.urlsafe_b64encode(part.raw).decode(), base64.encodebytes(part.raw).decode()
+        for spelling in (text, text.rstrip("="), url_safe, url_safe.rstrip("="), lines, lines.replace("\n", "\r\n")):
+            assert from_json({"raw": spelling}, pb.Part) == part
+        place = rng.randint(0, len(text))
+        with pytest.raises(InvalidParams, match="must be base64"):
+            from_json({"raw": text[:place] + rng.choice("* \0é\u0141") + text[place + 1 :]}, pb.Part)
 
 
 def test_required_fields_are_written_even_when_empty():
