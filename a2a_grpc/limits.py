@@ -33,8 +33,10 @@ BLOCKED_SECONDS = 0.5
 # Seconds for which the backlog may stay over its limit, and the share of that limit which it is then cut back to.
 BACKLOG_PATIENCE = 1.0
 BACKLOG_SHARE_KEPT = 0.1
-# Seconds without an excess after which an overload, or a burst, is over.
-BACKLOG_CALM_SECONDS = 1.0
+# The shortest and the longest cut, in seconds. Between them, it lasts as long as the overload has.
+BACKLOG_CUT_SECONDS = 2.0, 30.0
+# Seconds without an excess after which a burst or a cut is over, and after which an overload is.
+BACKLOG_CALM_SECONDS, BACKLOG_OVER_SECONDS = 1.0, 5.0
 # The loop, or a listener, is behind when it is this many seconds late.
 LATE_SECONDS = 0.05
 # Events a second that agents with merge_chunks send at once, in one process. Past that, their chunks wait and merge.

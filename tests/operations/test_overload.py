@@ -2,6 +2,7 @@ import asyncio
 import socket
 import time
 from collections import Counter
+from contextlib import suppress
 
 import pytest
 
@@ -12,6 +13,11 @@ from a2a_grpc.store.memory import MemoryStore
 from tests.support.callers import GrpcCaller, JsonRpcCaller, Refused
 from tests.support.tasks import eventually, state
 from tests.trust.authority import Authority
+
+
+@pytest.fixture(autouse=True)
+def soon_over(monkeypatch):
+    monkeypatch.setattr("a2a_grpc.engine.backlog.BACKLOG_OVER_SECONDS", 1.0)
 
 
 @pytest.fixture
@@ -55,6 +61,26 @@ async def test_light_traffic_stops_queueing_once_the_loop_has_caught_up():
     await backlog.turn()
     assert backlog.queueing
     await asyncio.wait_for(keep_calling(), 10)
+    working.cancel()
+
+
+async def test_callers_who_fit_the_limit_do_not_keep_an_overload_going(impatient, monkeypatch):
+    monkeypatch.setattr("a2a_grpc.engine.backlog.BACKLOG_CUT_SECONDS", (0.1, 0.1))
+    unstored = 100
+    backlog = Backlog(100, lambda: unstored)
+    working = asyncio.create_task(backlog.work())
+
+    def admits():
+        with suppress(Overloaded):
+            backlog.admit()
+            return True
+
+    assert not admits()
+    unstored = 50
+    assert not admits()
+    await eventually(admits)
+    unstored = 100
+    assert not admits()
     working.cancel()
 
 
