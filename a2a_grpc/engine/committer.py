@@ -52,6 +52,8 @@ class _OneWrite:
 
 
 class Committer:
+    loop: asyncio.AbstractEventLoop  # from its start; kept, because before Python 3.12 asking for it is a system call
+
     def __init__(
         self,
         store: Store,
@@ -72,7 +74,7 @@ class Committer:
         self._wakeup: asyncio.Future[None] | None = None
 
     def start(self) -> asyncio.Task[None]:
-        self.loop = asyncio.get_running_loop()  # kept, because before Python 3.12 asking for it is a system call
+        self.loop = asyncio.get_running_loop()
         return self.loop.create_task(self._work())
 
     def schedule(self, writer: Writer) -> None:
@@ -90,6 +92,9 @@ class Committer:
         if self._merging_turn <= now:
             return 0.0
         return ceil(self._merging_turn / MERGED_TICK_SECONDS) * MERGED_TICK_SECONDS - now
+
+    def give_back_turn(self) -> None:
+        self._merging_turn -= 1 / MERGED_EVENTS_PER_SECOND
 
     async def reserve(self, key: str) -> bool:
         """Whether a write that has just been scheduled is sure to win its retry key. Only a private store can say."""

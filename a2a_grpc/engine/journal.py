@@ -55,13 +55,18 @@ class Journal:
             self.touch()
         elif not self.busy and self._turn is None:
             if delay := self._committer.merging_delay():
-                self._turn = self._committer.loop.call_later(delay, self.touch)
+                self._turn = self._committer.loop.call_later(delay, self._take_turn)
             else:
                 self.touch()
+
+    def _take_turn(self) -> None:
+        self._turn = None
+        self.touch()
 
     def touch(self) -> None:
         if self._turn is not None:
             self._turn.cancel()
+            self._committer.give_back_turn()
             self._turn = None
         if not self.busy and not self.lost:
             self.busy = True
