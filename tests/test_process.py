@@ -104,7 +104,8 @@ def test_both_import_orders_with_the_official_sdk(order):
 
 
 _ALLOCATES = """
-import asyncio, psutil
+import asyncio, psutil, time
+from concurrent.futures import ThreadPoolExecutor
 from a2a_grpc.server import allocator
 
 async def main():
@@ -115,6 +116,10 @@ async def main():
     [b"x" * 20_000_000 for _ in range(5)]
     assert memory().rss > before + 90_000_000
     while memory().rss > before + 10_000_000:
+        await asyncio.sleep(0.01)
+    with ThreadPoolExecutor(12) as threads:
+        list(threads.map(lambda _: (len(b"x" * 20_000_000), time.sleep(0.1)), range(12)))
+    while memory().rss > before + 80_000_000:
         await asyncio.sleep(0.01)
 
 asyncio.run(main())

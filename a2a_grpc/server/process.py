@@ -37,10 +37,11 @@ async def _serve(server: Server) -> None:
     signals = asyncio.Semaphore(0)
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, signals.release)
+    allocator = asyncio.create_task(reuse_freed_memory())
+    await asyncio.sleep(0)
     await server.start()
     gc.freeze()  # what is loaded by now stays, and full collections need not walk it
     gc.set_threshold(20_000)  # most calls are then over, and their objects gone, before a collection sees them
-    allocator = asyncio.create_task(reuse_freed_memory())
     agents = server.service.agents.values()
     announcement = f"Serving {', '.join(agent.name for agent in agents)} on {server.listeners}"
     if link := Link.current:
