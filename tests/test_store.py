@@ -276,6 +276,13 @@ async def test_the_memory_store_counts_webhooks_against_its_capacity():
     assert await store.stale([COMPLETED], 0, 9) == []
 
 
+async def test_the_memory_store_counts_retry_keys_against_its_capacity():
+    plain, keyed = MemoryStore(capacity=1000), MemoryStore(capacity=1000)
+    await plain.commit([new("a", state=COMPLETED)])
+    await keyed.commit([new("a", state=COMPLETED, key=RetryKey("k", "d", "a"))])
+    assert [len(await store.stale([COMPLETED], 0, 9)) for store in (plain, keyed)] == [0, 1]
+
+
 async def test_a_claim_ends_with_its_lease_or_its_registration(store):
     for owner in "pq":
         await store.renew(owner, 600)

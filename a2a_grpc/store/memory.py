@@ -23,9 +23,10 @@ Position: TypeAlias = tuple[int, str]  # (updated, id)
 Row: TypeAlias = tuple[Any, ...]
 _SNAPSHOT = len(Head._fields)
 
-# About what Python's own objects add to a task, an entry and a webhook.
+# About what Python's own objects add to a task, an entry, a retry key and a webhook.
 _TASK_OVERHEAD = 700
 _ENTRY_OVERHEAD = 150
+_KEY_COST = 380
 _WEBHOOK_OVERHEAD = 600
 
 
@@ -87,6 +88,7 @@ class MemoryStore(Store):
         if key:
             self._keys[key.key] = key.digest, key.task_id
             self._keys_of[task_id] = (*self._keys_of.get(task_id, ()), key.key)
+            self._room -= _KEY_COST
         if write.webhook:
             self._register(write.webhook, old.seq if old else 0)
         if self._jobs and head.id in self._jobs:
@@ -129,7 +131,7 @@ class MemoryStore(Store):
         else:
             del self._by_context[head.scope, head.context_id]
 
-    def _head(self, task_id: str) -> Head:
+    def _head_of(self, task_id: str) -> Head:
         return _head(self._rows[task_id])
 
     def _entries(self, task_id: str, after: int) -> Iterator[Entry]:
@@ -140,7 +142,7 @@ class MemoryStore(Store):
     def _cost(self, task_id: str) -> int:
         log = sum(_ENTRY_OVERHEAD + len(data) for _, _, data in self._logs.get(task_id, ()))
         webhooks = sum(_webhook_cost(job.webhook) for job in self._jobs.get(task_id, {}).values())
-        return _row_cost(self._rows[task_id]) + log + webhooks
+        return _row_cost(self._rows[task_id]) + log + webhooks + _KEY_COST * len(self._keys_of.get(task_id, ()))
 
     async def load(self, ids: Sequence[str], *, artifacts: bool = True) -> list[Stored]:
         found = []
@@ -168,7 +170,7 @@ class MemoryStore(Store):
             since = (query.since, "")
             runs = [each.irange(since, before, (True, False), reverse=True) for each in self._in_scope(query)]
             found = list(islice(heapq.merge(*runs, reverse=True), limit))
-        return [self._head(task_id) for _, task_id in found]
+        return [self._head_of(task_id) for _, task_id in found]
 
     async def count(self, query: Query) -> int:
         if query.context_id:
@@ -181,7 +183,7 @@ class MemoryStore(Store):
 
     def _in_context(self, query: Query) -> Iterator[Position]:
         members = self._by_context.get((query.scope, query.context_id), {})
-        for head in map(self._head, [members] if isinstance(members, str) else members):
+        for head in map(self._head_of, [members] if isinstance(members, str) else members):
             if query.state in (0, head.state) and head.updated >= query.since:
                 yield head.updated, head.id
 
@@ -201,7 +203,7 @@ class MemoryStore(Store):
         return [head for head in await self.heads(list(self._running)) if not self._alive(head.owner)]
 
     async def stale(self, states: Collection[int], before: int, limit: int) -> list[Head]:
-        queues = [map(self._head, self._by_age[state]) for state in states]
+        queues = [map(self._head_of, self._by_age[state]) for state in states]
         found, room = [], self._room
         for head in islice(heapq.merge(*queues, key=attrgetter("updated")), limit):
             if head.updated >= before and room >= 0:
@@ -224,7 +226,7 @@ class MemoryStore(Store):
 
     async def put_webhook(self, webhook: Webhook) -> bool:
         if known := webhook.task_id in self._rows:
-            self._register(webhook, self._head(webhook.task_id).seq)
+            self._register(webhook, self._head_of(webhook.task_id).seq)
         return known
 
     def _register(self, webhook: Webhook, start: int) -> None:
@@ -262,14 +264,14 @@ class MemoryStore(Store):
         for job in jobs:
             job.owner = owner
             if job.webhook.sent >= job.webhook.upto:
-                job.webhook = job.webhook._replace(upto=self._head(job.webhook.task_id).seq)
+                job.webhook = job.webhook._replace(upto=self._head_of(job.webhook.task_id).seq)
         return [job.webhook for job in jobs]
 
     async def release_webhook(self, webhook: Webhook, owner: str, delay: float) -> None:
         job = self._jobs.get(webhook.task_id, {}).get(webhook.id)
         if job and job.owner == owner and job.webhook.nonce == webhook.nonce:
             job.owner, job.webhook = None, job.webhook._replace(sent=webhook.sent, attempts=webhook.attempts)
-            self._schedule(job, (delay or AT_ONCE) if webhook.sent < self._head(webhook.task_id).seq else None)
+            self._schedule(job, (delay or AT_ONCE) if webhook.sent < self._head_of(webhook.task_id).seq else None)
 
 
 def _head(row: Row) -> Head:
@@ -277,7 +279,8 @@ def _head(row: Row) -> Head:
 
 
 def _row_cost(row: Row) -> int:
-    return _TASK_OVERHEAD + len(row[-3]) + len(row[-2]) + len(row[-1])
+    _, task, artifacts, private = row[_SNAPSHOT:]
+    return _TASK_OVERHEAD + len(task) + len(artifacts) + len(private)
 
 
 def _webhook_cost(webhook: Webhook) -> int:
