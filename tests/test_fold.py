@@ -36,19 +36,22 @@ records = st.lists(
 
 
 def new_fold():
-    return Fold("task", "context", Status(WORKING, 1), pb.Message(message_id="first").SerializeToString())
+    fold = Fold("task", "context", Status(WORKING, 1))
+    fold.remember(pb.Message(message_id="first").SerializeToString())
+    return fold
 
 
 @given(records)
 def test_restoring_after_each_record_changes_nothing(records):
     straight, restored = new_fold(), new_fold()
+    assert len(straight.history) == 1
     straight.apply(records)
     for record in records:
         restored = Fold.restore(restored.snapshot(0), [encode([record])])
     task = fill(pb.Task(), straight.snapshot(0))
     assert fill(pb.Task(), restored.snapshot(0)) == task
     assert (task.id, task.context_id, task.history[0].message_id) == ("task", "context", "first")
-    assert (restored.history, restored.open_artifacts) == (task.history[:], straight.open_artifacts)
+    assert (straight.history, restored.open_artifacts) == (task.history[:], straight.open_artifacts)
 
 
 def test_an_append_adds_to_an_artifact_that_was_whole():

@@ -276,8 +276,9 @@ def _new_task(scope: str, message: pb.Message) -> tuple[Head, Fold]:
     task_id = message.task_id = new_id()
     context_id = message.context_id = message.context_id or new_id()
     said, status = message.SerializeToString(), Status(SUBMITTED, now())
-    head = Head(task_id, scope, context_id, SUBMITTED, status.time, 0, 0, None, len(said))
-    return head, Fold(task_id, context_id, status, said)
+    fold = Fold(task_id, context_id, status)
+    fold.remember(said)
+    return Head(task_id, scope, context_id, SUBMITTED, status.time, 0, 0, None, len(said)), fold
 
 
 def _check_answerable(head: Head, message: pb.Message) -> None:

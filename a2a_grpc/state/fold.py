@@ -71,12 +71,12 @@ class GrowingArtifact:
 class Fold:
     """Holds what is finished as bytes, so that a large part is not copied and encoded again for each snapshot."""
 
-    __slots__ = ("_history", "_ids", "_metadata", "artifacts", "checkpoint", "open_artifacts", "status")
+    __slots__ = ("_history", "_ids", "_metadata", "_parsed", "artifacts", "checkpoint", "open_artifacts", "status")
 
-    def __init__(self, task_id: str, context_id: str, status: Status, said: bytes) -> None:
-        """`said` is the serialized first message."""
+    def __init__(self, task_id: str, context_id: str, status: Status) -> None:
         self._ids = task_id, context_id
-        self._history = [frame(_HISTORY, len(said)), said]  # joined, they are a Task with nothing else
+        self._history: list[bytes] = []  # joined, they are a Task with nothing else
+        self._parsed: pb.Task | None = None  # the same, once it is asked for
         self._metadata: Struct | None = None
         self.status = status
         self.artifacts: dict[str, GrowingArtifact | bytes] = {}
@@ -88,9 +88,9 @@ class Fold:
         task = pb.Task.FromString(snapshot.task)
         status = task.status
         message = status.message if status.HasField("message") else None
-        fold = cls(task.id, task.context_id, Status(status.state, status.timestamp.ToMicroseconds(), message), b"")
+        fold = cls(task.id, task.context_id, Status(status.state, status.timestamp.ToMicroseconds(), message))
         fold._metadata = task.metadata if task.HasField("metadata") else None
-        for name in ("id", "context_id", "status", "metadata"):
+        for name in ("id", "context_id", "status", "metadata"):  # what was read from them lives on
             task.ClearField(name)
         fold._history = [task.SerializeToString()]
         for artifact in pb.Task.FromString(snapshot.artifacts).artifacts:
@@ -103,7 +103,14 @@ class Fold:
 
     @property
     def history(self) -> list[pb.Message]:
-        return pb.Task.FromString(b"".join(self._history)).history[:]
+        if self._parsed is None:
+            self._parsed = pb.Task.FromString(b"".join(self._history))
+        return self._parsed.history[:]
+
+    def remember(self, message: bytes) -> None:
+        """Adds a serialized message to the history."""
+        self._history += frame(_HISTORY, len(message)), message
+        self._parsed = None
 
     @property
     def last_said(self) -> pb.Message:
@@ -132,11 +139,11 @@ class Fold:
                 if update.append:
                     self._growing(artifact.artifact_id).add(artifact, append=True)
                 else:
-                    self.artifacts[artifact.artifact_id] = record.artifact or artifact.SerializeToString()
+                    self.artifacts[artifact.artifact_id] = record.serialized_artifact or artifact.SerializeToString()
                 self._mark(artifact.artifact_id, update.last_chunk)
             elif isinstance(record, Said):
                 self._keep_question()
-                self._remember(record.message)
+                self.remember(record.message)
             else:
                 self.checkpoint = record.data
 
@@ -174,12 +181,9 @@ class Fold:
         else:
             self.open_artifacts.add(artifact_id)
 
-    def _remember(self, message: bytes) -> None:
-        self._history += frame(_HISTORY, len(message)), message
-
     def _keep_question(self) -> None:
         """A question joins the history once it is answered or dropped. Progress notes do not."""
         status = self.status
         if status.message is not None and status.state in WAITING:
-            self._remember(status.message.SerializeToString())
+            self.remember(status.message.SerializeToString())
             self.status = Status(status.state, status.time)

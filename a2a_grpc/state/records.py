@@ -11,7 +11,7 @@ from a2a_grpc._pb import log_pb2
 
 @dataclass(slots=True)
 class Said:
-    """The caller's message. It enters the history, and no stream shows it."""
+    """The caller's message, serialized. It enters the history, and no stream shows it."""
 
     message: bytes
 
@@ -46,7 +46,7 @@ class Output:
     """Any change to an artifact."""
 
     update: pb.TaskArtifactUpdateEvent
-    artifact: bytes = b""  # the update's, if it has been serialized already
+    serialized_artifact: bytes = b""  # if that has been done already
 
     def event(self, task_id: str, context_id: str) -> pb.StreamResponse:
         event = pb.StreamResponse()

@@ -22,7 +22,7 @@ _LOG = records.encode([Status(WORKING, 0), *_APPENDS, Status(COMPLETED, 0)])
 
 
 def _new_fold():
-    return Fold("task", "context", Status(SUBMITTED, 0), b"")
+    return Fold("task", "context", Status(SUBMITTED, 0))
 
 
 _EMPTY = _new_fold().snapshot(0)

@@ -38,7 +38,8 @@ class Archive:
         store, said = create_store(url), saying("reply").message.SerializeToString()
 
         def write(head):
-            fold = Fold(head.id, head.context_id, Status(WORKING, 0), said)
+            fold = Fold(head.id, head.context_id, Status(WORKING, 0))
+            fold.remember(said)
             fold.apply([Text(head.id, [CHUNK], True, True), Status(head.state, head.updated)])
             return Write(head, Fence.ABSENT, None, 0, fold.snapshot(head.seq))
 
