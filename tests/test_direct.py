@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import socket
 from email.utils import parsedate_to_datetime
 
 import orjson
@@ -9,6 +10,7 @@ import pytest
 from aiohttp import web
 
 from a2a_grpc import Agent
+from tests.support.tasks import eventually
 
 MESSAGE = {"message": {"messageId": "m", "role": "ROLE_USER", "parts": [{"text": "héllo"}]}}
 SEND, STREAM = (
@@ -98,6 +100,15 @@ async def test_a_caller_that_expects_100_continue_gets_it(line):
     assert (await read_reply(reader))[0] == "HTTP/1.1 100 Continue"
     writer.write(body)
     assert "first got" in (await read_reply(reader))[2]
+
+
+async def test_a_whole_message_is_taken_though_its_sender_closes_at_once(serve):
+    taken = []
+    server = await serve(taken.append)
+    for _ in range(8):
+        with socket.create_connection(("127.0.0.1", server.listeners.http.port)) as connection:
+            connection.sendall(post("/", SEND))
+    await eventually(lambda: len(taken) == 8)
 
 
 async def test_a_connection_that_must_retire_during_a_call_is_told_in_the_reply(serve):

@@ -6,7 +6,7 @@ from a2a_grpc.service.gather import Gatherer
 
 
 async def test_a_group_goes_on_together_even_if_one_caller_has_left():
-    gatherer = Gatherer()
+    gatherer = Gatherer(4)
     first, left, *others = [gatherer.join() for _ in range(50)]
     left.cancel()
     await asyncio.wait_for(first, 30)
@@ -14,7 +14,7 @@ async def test_a_group_goes_on_together_even_if_one_caller_has_left():
 
 
 async def test_calls_that_come_alone_mostly_do_not_wait():
-    gatherer, waited = Gatherer(), []
+    gatherer, waited = Gatherer(4), []
     for number in range(1000):
         if turn := gatherer.join():
             await turn

@@ -19,7 +19,7 @@ RpcContext: TypeAlias = "grpc.aio.ServicerContext[bytes, bytes]"
 
 
 def add_service(server: grpc.aio.Server, service: Service, versions: tuple[str, ...]) -> None:
-    gatherer = Gatherer()
+    gatherer = Gatherer(worthwhile=4)
     for (binding, version), dialect in DIALECTS.items():
         if binding == GRPC:
             handlers = {

@@ -12,15 +12,18 @@ _FULL, _LULL, _LONGEST_WAIT = 32, 0.000_2, 0.004
 # A turn of the loop that is shorter than this did nothing.
 _IDLE_TURN = 0.000_01
 # After a few groups in a row that were too small to pay, calls go straight through for a while.
-_SMALL, _TRIES, _BYPASS = 4, 3, 200
+_TRIES, _BYPASS = 3, 200
 
 
 class Gatherer:
-    def __init__(self) -> None:
+    def __init__(self, worthwhile: int) -> None:
+        """`worthwhile` is the size of the smallest group that saves more than its wait costs."""
+        self._worthwhile = worthwhile
         self._group: list[asyncio.Future[None]] = []
         self._idle = 0.0
         self._misses = 0
         self._bypass = 0
+        self.busy = False  # the last group was worthwhile
 
     def join(self) -> asyncio.Future[None] | None:
         """What to wait for, if anything."""
@@ -42,7 +45,8 @@ class Gatherer:
             loop.call_soon(self._check, loop, now, deadline)
             return
         group, self._group = self._group, []
-        self._misses = self._misses + 1 if len(group) < _SMALL else 0
+        self.busy = len(group) >= self._worthwhile
+        self._misses = 0 if self.busy else self._misses + 1
         if self._misses == _TRIES:
             self._misses, self._bypass = 0, _BYPASS
         for turn in group:

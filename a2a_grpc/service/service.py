@@ -40,6 +40,7 @@ class Service:
     def __init__(self, engine: Engine, cards: Cards, push: Webhooks | None) -> None:
         self.agents = engine.agents
         self.limits = engine.limits
+        self.durable = engine.store.shared
         self.push = push
         self._engine, self._cards = engine, cards
         self._gate = Gate(engine.agents, engine.limits)

@@ -7,6 +7,7 @@ from aiohttp import web
 
 from a2a_grpc.cards.catalog import AGENTS_PATH, Cards
 from a2a_grpc.errors import A2AError, MethodNotFound, PermissionDenied
+from a2a_grpc.service.gather import Gatherer
 from a2a_grpc.service.service import Service
 from a2a_grpc.wire.dialects import DIALECTS, REST
 from a2a_grpc.wire.operations import LEGACY
@@ -35,9 +36,11 @@ def add_routes(
     guard: HostGuard | None,
 ) -> Direct:
     """Gives the routes that a listener may also serve without the application."""
-    mount = Mount(service, cards, access, app.router.add_resource(f"{prefix}/"), EventSender(service.limits.keep_alive))
+    gatherer = Gatherer(worthwhile=4 if service.durable else 16)  # a small group pays only by sharing an fsync
+    root, events = app.router.add_resource(f"{prefix}/"), EventSender(service.limits.keep_alive)
+    mount = Mount(service, cards, access, root, events, gatherer)
     ours: set[object] = set()
-    direct = Direct(service.agents, guard)
+    direct = Direct(mount, guard)
     resources = {f"{prefix}/": mount.root}
     for verb, tail, endpoint in _routes(mount, mastra_prefix):
         path = prefix + tail

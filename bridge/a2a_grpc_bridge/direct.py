@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from email.utils import formatdate
 from functools import lru_cache
 
@@ -10,9 +10,8 @@ from aiohttp import HttpVersion11, web
 from aiohttp.abc import AbstractStreamWriter
 from multidict import CIMultiDict
 
-from a2a_grpc.service.gather import Gatherer
 from a2a_grpc_bridge.access import HostGuard
-from a2a_grpc_bridge.mount import Endpoint, Handler
+from a2a_grpc_bridge.mount import Endpoint, Handler, Mount
 from a2a_grpc_bridge.responses import Reply
 
 
@@ -32,8 +31,8 @@ _SENT = _Sent()
 
 
 class Direct:
-    def __init__(self, agent_ids: Collection[str], guard: HostGuard | None) -> None:
-        self._agent_ids, self._guard = agent_ids, guard
+    def __init__(self, mount: Mount, guard: HostGuard | None) -> None:
+        self._agent_ids, self._gatherer, self._guard = mount.service.agents, mount.gatherer, guard
         self._routes: dict[str, tuple[Endpoint, dict[str, str]]] = {}  # with the parameters, by exact path
 
     def add(self, path: str, endpoint: Endpoint) -> None:
@@ -44,8 +43,8 @@ class Direct:
             self._routes |= {path.format(agent=each): (endpoint, {"agent": each}) for each in self._agent_ids}
 
     def before(self, application: Handler, is_retiring: Callable[[web.Request], bool]) -> Handler:
-        """Whatever is out of the ordinary is left to `application`, refusals included."""
-        routes, guard, gatherer = self._routes, self._guard, Gatherer()
+        """Whatever is out of the ordinary is left to `application`, and so is refusing a Host."""
+        routes, guard, gatherer = self._routes, self._guard, self._gatherer
 
         async def handle(request: web.Request) -> web.StreamResponse:
             route, headers = routes.get(request.raw_path), request.headers
@@ -59,13 +58,11 @@ class Direct:
                 or is_retiring(request)
             ):
                 return await application(request)
-            if turn := gatherer.join():
-                await turn
             endpoint, parameters = route
             reply = await endpoint(request, parameters)
             if not isinstance(reply, Reply):
                 return reply
-            if turn:
+            if gatherer.busy:
                 await asyncio.sleep(0)  # the group's replies are all encoded before the kernel's work cools the caches
             if is_retiring(request):  # since the call began
                 (response := reply.to_response()).force_close()

@@ -1,5 +1,6 @@
 """What the handlers under one prefix of an application share."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -9,6 +10,7 @@ from aiohttp import web
 from a2a_grpc import types as pb
 from a2a_grpc.call import Call, Entrance
 from a2a_grpc.cards.catalog import Cards
+from a2a_grpc.service.gather import Gatherer
 from a2a_grpc.service.service import Service
 from a2a_grpc.wire.dialects import Method
 from a2a_grpc_bridge.access import Access
@@ -27,11 +29,24 @@ class Mount:
     # Ends in a slash. Its path is read late, because an application can be mounted in another after we are added.
     root: web.AbstractResource
     events: EventSender
+    gatherer: Gatherer
 
     def entrance(self, request: web.Request) -> Entrance | None:
         return self.access.entrance(request, self.root.canonical.rstrip("/"))
 
-    def invoke(self, method: Method, message: Any, call: Call, request: web.Request) -> Awaitable[Any]:
-        if method.operation.response is pb.AgentCard:
+    async def invoke(self, method: Method, message: Any, call: Call, request: web.Request) -> Any:
+        operation = method.operation
+        if operation.request is pb.SendMessageRequest and (turn := self.gatherer.join()):
+            try:
+                await turn
+            except asyncio.CancelledError:  # its sender did not stay for the reply, but the message is whole
+                _cancel_at_next_wait()
+        elif operation.response is pb.AgentCard:
             call.entrance = self.entrance(request)
-        return getattr(self.service, method.operation.method)(message, call)  # type: ignore[no-any-return]
+        return await getattr(self.service, operation.method)(message, call)
+
+
+def _cancel_at_next_wait() -> None:
+    if task := asyncio.current_task():
+        task.uncancel()
+        task.cancel()
