@@ -53,6 +53,7 @@ class SqliteStore(SqlStore):
     def _connect(self) -> apsw.Connection:
         connection = apsw.Connection(self._path, statementcachesize=512)
         connection.set_busy_timeout(_BUSY_MILLISECONDS)
+        connection.pragma("temp_store", "MEMORY")  # or a many-row statement's journal goes through a temporary file
         connection.create_scalar_function("now_micros", lambda *_: time.time_ns() // 1000, 0)
         return connection
 
