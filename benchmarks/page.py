@@ -34,7 +34,8 @@ make bench ARGS='versus --quick --row a2a-grpc --row floor --column "gRPC task"'
 - CPU is the user and system time of all the server's threads and processes, divided by the tasks or events. It is
   steadier than throughput, which also depends on how much of the machine the load generator takes.
 - Each case is warmed up, then sampled in turn with the others of its section. A cell is the median, ± half the
-  range of its samples. The slowest cases get two samples of 32 calls, so their p99 is the slowest call.
+  range of its samples, or with that range if it is wide. The slowest cases get two samples of 32 calls, so their p99
+  is the slowest call.
 - h2load drives wherever requests can be identical. Sample replies are checked in full, and h2load's replies must
   average their size to within 1%; with merged chunks, the server's count of completed tasks is checked instead.
   Elsewhere the generator of `a2a-grpc bench` drives and checks each reply; it is slower, so compare its figures only
@@ -42,16 +43,21 @@ make bench ARGS='versus --quick --row a2a-grpc --row floor --column "gRPC task"'
 - "Flat" and "linear" are taken to mean that a unit's cost grows by at most 1.3x, "no growth" in memory at most 1.1x,
   and "no stall" that no call takes over 100 ms.
 
-## Where the time goes
+## Why some goals are missed
 
-- A task costs its binding's floor, plus the service and, over HTTP, the JSON codec (both under
-  [In process](#in-process)), plus the routing. The service's share is spread over some hundred small Python calls, with
-  no hot spot. That sum is what stands between JSON-RPC tasks and their goals.
-- A gRPC event is nearly all grpc.aio's own cost for a message. A goal that would put it under the floor cannot be met
-  with one event to a chunk; [merged chunks](#merged-chunks) and the [multiplex binding](#many-calls-on-one-stream) are
-  the ways around that cost.
-- On a virtual machine, the first touch of a page of memory can cost ten times more at one moment than at the next. That
-  moves the rows which grow the process: the memory store's, and those of 10 MB files.
+Results move by a tenth or more from run to run, so a goal that is met or missed narrowly can go the other way.
+
+- **A gRPC task, both on SQLite.** The goal leaves about as much over the floor as SQLite's writer takes in the
+  [profile](#profile), half of it in the kernel. Nothing is left for the [service](#in-process), whose own time is
+  spread over some hundred small Python calls.
+- **A gRPC event, both on SQLite.** The goal is under the floor: nearly all of an event is grpc.aio's cost for one
+  message, and most of that is the kernel and gRPC's threads. [Merged chunks](#merged-chunks) are the way around it.
+- **A JWT on SQLite.** The token costs little. The rest is the commit that keeps a retry from starting a second run.
+- **Merging for paced agents.** A thousand of them still send four events a second each, which bounds how late a token
+  is, and each stream still has to be opened and closed.
+- **Ten times the file or the data.** Each is copied and walked a fixed number of times, but the larger sizes outgrow
+  the CPU's caches and need fresh pages. On a virtual machine, the first touch of a page can cost ten times more at one
+  moment than at the next.
 """
 
 
@@ -67,6 +73,8 @@ def _cell(cell, figure):
     if not (samples := cell.get(figure)):
         return "failed" if "error" in cell else ""
     value, spread = median(samples), (max(samples) - min(samples)) / 2
+    if spread > abs(value):
+        return f"{number(value)} ({number(min(samples))} to {number(max(samples))})"
     return number(value) + (f" ±{spread / abs(value):.0%}" if len(samples) > 1 and value else "")
 
 

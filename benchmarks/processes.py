@@ -77,6 +77,9 @@ class Server:
     def memory(self):
         return sum(process.memory_info().rss for process in self._family)
 
+    def page_faults(self):
+        return int(Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()[7])
+
     async def settle(self):
         """Waits for work that outlasts the replies, which is part of their cost."""
         for _ in range(300):

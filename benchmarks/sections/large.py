@@ -1,6 +1,7 @@
 """Large things at two sizes, ten times apart."""
 
 import random
+from dataclasses import replace
 from functools import partial
 
 from a2a_grpc import types as pb
@@ -17,7 +18,7 @@ async def _echo(make_part, bench, server, binding, size):
         [artifact] = (await caller.call("SendMessage", saying("echo", part, history_length=0))).task.artifacts
         require(artifact.parts[0].raw == part.raw and artifact.parts[0].ByteSize() == part.ByteSize())
 
-    return generated(server, caller, echo, in_flight=1, most=10)
+    return generated(server, caller, echo, in_flight=1, check=partial(echo, None))
 
 
 async def _turn(tasks, bench, server, binding, size):
@@ -30,7 +31,7 @@ async def _turn(tasks, bench, server, binding, size):
     if (server, size) not in tasks:
         [tasks[server, size]] = await make_tasks(caller, "ask", 1)
         await generate(caller, partial(turn, history_length=0), calls=size, concurrency=1)
-    return generated(server, caller, turn, in_flight=1, most=3)  # few, because each one lengthens the history
+    return generated(server, caller, turn, in_flight=1)
 
 
 async def _stream(bench, server, binding, size):
@@ -39,17 +40,28 @@ async def _stream(bench, server, binding, size):
     return case
 
 
+# The unit, the usual size, and the calls in a sample at that size and at ten times it. Samples of both sizes move as
+# much memory, except for histories, which each call lengthens.
 _KINDS = {
-    "file": ("bytes", 1_000_000),
-    "data part": ("keys", 10_000),
-    "history": ("turns", 500),
-    "stream": ("chunks", 10_000),
+    "file": ("bytes", 1_000_000, (60, 6)),
+    "data part": ("keys", 10_000, (20, 2)),
+    "history": ("turns", 500, (3, 3)),
+    "stream": ("chunks", 10_000, (10, 1)),
 }
 
 
 def _row(kind, factor):
-    unit, size = _KINDS[kind]
+    unit, size, _ = _KINDS[kind]
     return f"A {kind} of {size * factor:,} {unit}"
+
+
+def _counting_faults(case, calls):
+    async def drive(count):
+        before = case.meter.page_faults()
+        await case.drive(count)
+        return {"faults": (case.meter.page_faults() - before) / count}
+
+    return replace(case, drive=drive, least=calls, most=calls)
 
 
 async def _measure(bench):
@@ -61,21 +73,26 @@ async def _measure(bench):
     }
 
     async def make_case(row, column):
-        (kind, size), (binding, store) = row, column
-        return await makers[kind](bench, await bench.ours(store), binding, bench.scale(size))
+        (kind, size, calls), (binding, store) = row, column
+        return _counting_faults(await makers[kind](bench, await bench.ours(store), binding, bench.scale(size)), calls)
 
-    rows = {_row(kind, factor): (kind, size * factor) for kind, (_, size) in _KINDS.items() for factor in (1, 10)}
+    rows = {
+        _row(kind, factor): (kind, size * factor, calls)
+        for kind, (_, size, counts) in _KINDS.items()
+        for factor, calls in zip((1, 10), counts, strict=True)
+    }
     columns = {f"{name}, {store}": (name, store) for name in ("gRPC", "JSON-RPC") for store in ("memory", "SQLite")}
-    await bench.grid(rows, columns, make_case, seconds=0.2, repeats=2)
+    await bench.grid(rows, columns, make_case, warm=0)
 
 
 LARGE = Section(
     "large",
     "Large messages, histories and streams",
     "One call at a time. The agent sends each file and data part back. A history's row is one more turn, whose reply "
-    "holds the whole history.",
+    "holds the whole history. One uncounted call comes before each sample of files or data: a server that has given "
+    "its freed memory back pays more for its next large message, as it faults that memory in again.",
     _measure,
-    {"cpu": "Server CPU for each call, µs"},
+    {"cpu": "Server CPU for each call, µs", "faults": "Page faults for each call"},
     [
         Target(
             f"Ten times the {kind}, the worst column", (_row(kind, 10), EACH), (_row(kind, 1), EACH), at_most=10 * FLAT

@@ -81,8 +81,7 @@ MERGING = Section(
     "Merged chunks",
     "With `Agent(merge_chunks=True)`, chunks that wait for the same commit become one event, so these figures do not "
     "compare with those of other servers. In a burst, 32 agents yield 100 chunks without waiting, which is the best "
-    "case. Paced is the 1,000 agents above, which take turns to send 4,000 events a second between them. What is "
-    "left of a paced token's cost includes the agent's own timer, which merging cannot save.",
+    "case. Paced is the 1,000 agents above, which take turns to send 4,000 events a second between them.",
     _merging,
     {"tokens": "Tokens for each CPU second", "p99": "p99 of a whole stream, ms"},
     [

@@ -41,7 +41,7 @@ VERSUS = Section(
     "waiting, each its own event on the wire. Every server's stream has the same events: the Task, WORKING, the chunks "
     "and COMPLETED. The floor does no protocol work: it is grpc.aio and aiohttp sending "
     "canned bytes, one write for each event, so a server that writes all ready SSE events at once can get under it.",
-    lambda bench: bench.side_by_side(_POOLED_TOO, WORKLOADS, seconds=0.6, repeats=5, warm=_FOR_JIT),
+    lambda bench: bench.side_by_side(_POOLED_TOO, WORKLOADS, seconds=0.6, repeats=11, warm=_FOR_JIT),
     {
         **CPU,
         "rate": "Tasks or events a second",
