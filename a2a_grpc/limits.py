@@ -35,7 +35,7 @@ BACKLOG_PATIENCE = 1.0
 BACKLOG_SHARE_KEPT = 0.1
 # The shortest and the longest cut, in seconds. Between them, it lasts as long as the overload has.
 BACKLOG_CUT_SECONDS = 2.0, 30.0
-# Seconds without an excess after which a burst or a cut is over, and after which an overload is.
+# Seconds without an excess after which a burst or a cut is over, and without a refusal after which an overload is.
 BACKLOG_CALM_SECONDS, BACKLOG_OVER_SECONDS = 1.0, 5.0
 # The loop, or a listener, is behind when it is this many seconds late.
 LATE_SECONDS = 0.05

@@ -31,7 +31,7 @@ class Backlog:
         self._limit = self._allowed = limit
         self._unstored = unstored
         self._queue: deque[asyncio.Future[None]] = deque()
-        self._first_excess = self._last_excess = self._cut_ends = 0.0
+        self._first_excess = self._last_excess = self._first_refusal = self._last_refusal = self._cut_ends = 0.0
         self.filling = False  # a listener is handing over calls that have piled up in it
         self.queueing = self.shedding = False
 
@@ -78,20 +78,19 @@ class Backlog:
         if len(self._queue) > self._allowed and self._refuses():
             while len(self._queue) > self._allowed:  # the oldest, as their callers are the likeliest to have left
                 self._let_go(_refusal())
-        if self._first_excess:
-            self._relax()
+        self._relax()
         for _ in range(min(_GROUP + len(self._queue) // _ONE_IN, len(self._queue))):
             self._let_go()
 
     def _relax(self) -> None:
         """A cut ends even while it refuses: callers who fit the whole limit would otherwise keep it up for ever."""
-        calm = (now := monotonic()) - self._last_excess
-        if now > self._cut_ends or calm > BACKLOG_CALM_SECONDS:
+        if calm := (now := monotonic()) - self._last_excess > BACKLOG_CALM_SECONDS:
+            self._first_excess = 0.0
+        if calm or now > self._cut_ends:
             self._allowed = self._limit
-        if calm > (BACKLOG_OVER_SECONDS if self.shedding else BACKLOG_CALM_SECONDS):
-            if self.shedding:
-                log.warning("The overload is over")
-            self.shedding, self._allowed, self._first_excess = False, self._limit, 0.0
+        if self.shedding and now - self._last_refusal > BACKLOG_OVER_SECONDS:
+            self.shedding = False
+            log.warning("The overload is over")
 
     def _let_go(self, refusal: Overloaded | None = None) -> None:
         if not (turn := self._queue.popleft()).done():
@@ -101,14 +100,15 @@ class Backlog:
         """Takes note of an excess, which at first may be only a burst."""
         now = self._last_excess = monotonic()
         self._first_excess = self._first_excess or now
-        if (lasted := now - self._first_excess) < BACKLOG_PATIENCE:
+        if now - self._first_excess < BACKLOG_PATIENCE:
             return False
+        self._last_refusal = now
         if not self.shedding:
-            self.shedding = True
+            self.shedding, self._first_refusal = True, now
             log.warning("Overloaded: over %d tasks wait, so those that cannot start soon are refused", self._limit)
         if self._allowed == self._limit:
             shortest, longest = BACKLOG_CUT_SECONDS
-            self._cut_ends = now + min(max(lasted, shortest), longest)
+            self._cut_ends = now + min(max(now - self._first_refusal, shortest), longest)
             self._allowed = max(int(self._limit * BACKLOG_SHARE_KEPT), 1)
         return True
 
