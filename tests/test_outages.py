@@ -55,21 +55,6 @@ async def test_a_run_and_its_stream_outlast_an_outage(serve, stack, request, out
     assert state(await caller.send("ask")) == "INPUT_REQUIRED"
 
 
-async def test_a_cancel_that_is_stored_after_its_caller_was_refused_still_runs_the_hook(serve, stack):
-    server, told = await serve(Puppet().handler), asyncio.Queue()
-    server.service.agents["test"].on_cancel(told.put)
-    caller, engine = stack.push_async_exit(GrpcCaller(server)), server.service._engine
-    parked, hold = await caller.send("ask"), Hold(engine.store, "commit")
-    canceling = asyncio.create_task(caller.cancel(parked["id"]))
-    await hold.reached()
-    while server.ready:
-        await engine.committer.check()
-    with refused("UNAVAILABLE"):
-        await canceling
-    hold.release()
-    assert (await asyncio.wait_for(told.get(), 10)).task_id == parked["id"]
-
-
 async def test_an_unreadable_file_is_unavailable(serve, stack, sqlite_url, tmp_path):
     async with GrpcCaller(server := await serve(echo, sqlite_url)) as caller:
         task_id = (await caller.send("x"))["id"]

@@ -32,23 +32,24 @@ class Writer(Protocol):
         """The store is down. The write will be tried until it is up, but nobody should be kept waiting."""
 
 
-class _OneWrite:
-    def __init__(self, write: Write, records: list[Record], then: Callable[[Write], None] | None) -> None:
-        self._taken, self._then = (write, records), then
-        self.result = asyncio.Future[None]()
+class OneWrite:
+    def __init__(self, write: Write, records: list[Record]) -> None:
+        self.write, self._records = write, records
+        self.settled = asyncio.Future[None]()  # fails if the store is down
+        self.stored = asyncio.Future[bool]()  # waits for as long as that takes
 
     def take(self) -> tuple[Write, list[Record]]:
-        return self._taken
+        return self.write, self._records
 
     def settle(self, write: Write, stored: bool) -> None:
-        if stored and self._then:
-            self._then(write)
-        if not self.result.done():
-            self.result.set_result(None)
+        if not self.stored.done():
+            self.stored.set_result(stored)
+        if not self.settled.done():
+            self.settled.set_result(None)
 
     def stall(self) -> None:
-        if not self.result.done():
-            self.result.set_exception(StoreDown())
+        if not self.settled.done():
+            self.settled.set_exception(StoreDown())
 
 
 class Committer:
@@ -103,13 +104,11 @@ class Committer:
         self._reserved.add(key)
         return await self._store.find_key(key) is None
 
-    async def submit(self, write: Write, records: list[Record], then: Callable[[Write], None] | None) -> None:
-        """`then` is called if the write is stored, even when this has been canceled, or has given up on the store."""
+    def submit(self, write: Write, records: list[Record]) -> OneWrite:
         if not self.healthy:
             raise StoreDown()
-        writer = _OneWrite(write, records, then)
-        self.schedule(writer)
-        await writer.result
+        self.schedule(writer := OneWrite(write, records))
+        return writer
 
     async def _work(self) -> None:
         while True:

@@ -3,21 +3,19 @@
 import asyncio
 import time
 from collections.abc import Callable, Coroutine, Mapping
-from functools import partial
 from typing import Any
 
 from a2a_grpc import types as pb
 from a2a_grpc.agent.agent import Agent
 from a2a_grpc.agent.content import to_message
-from a2a_grpc.agent.context import Cancellation
 from a2a_grpc.agent.schemas import read_answer
 from a2a_grpc.call import Call
-from a2a_grpc.engine import saved
 from a2a_grpc.engine.backlog import Backlog
 from a2a_grpc.engine.callers import RunsByCaller
-from a2a_grpc.engine.committer import Committer
+from a2a_grpc.engine.cancel_hooks import CancelHooks
+from a2a_grpc.engine.committer import Committer, OneWrite
 from a2a_grpc.engine.reading import current, fill, find
-from a2a_grpc.engine.run import Run, report_failure
+from a2a_grpc.engine.run import Run
 from a2a_grpc.engine.streams import Feeds, Stream, TaskStream
 from a2a_grpc.errors import (
     A2AError,
@@ -63,8 +61,8 @@ class Engine:
         self.backlog = Backlog(limits.backlog, lambda: len(self.active) - len(self.owned) - self._deferred)
         self._deferred = 0
         self.perform: Callable[[Run], Coroutine[Any, Any, None]] = Run.perform
-        self._hooks: set[asyncio.Task[None]] = set()
-        self.accepting = False
+        self._hooks = CancelHooks(store)
+        self.accepting = self._drained = False
         self.hurried = False  # cuts a drain's grace period short
 
     async def send(self, submission: Submission) -> Snapshot | pb.Message:
@@ -114,34 +112,23 @@ class Engine:
     async def cancel(self, agent: Agent, call: Call, task_id: str) -> Snapshot:
         stored = await find(self.store, call.scope, task_id)
         if stored.head.state not in TERMINAL:
-            tell = partial(self._start_hook, agent, call, self.owned.get(task_id)) if agent.cancel_hook else None
-            await self.interrupt(stored.head, Fence.UNFINISHED, CANCELED, then=tell)
+            if self._drained:  # nobody would wait for its write or its hook
+                raise Unavailable("the server is shutting down", retry_after=1)
+            cancel = self.interrupt(stored.head, Fence.UNFINISHED, CANCELED)
+            if agent.cancel_hook:
+                self._hooks.start(agent, call, self.owned.get(task_id), cancel)
+            await cancel.settled
             stored = await find(self.store, call.scope, task_id)  # whoever won, the reply is what is stored
             if stored.head.state == CANCELED:
                 return current(stored)
         raise TaskNotCancelable(f"task {task_id} is already {state_name(stored.head.state)}")
 
-    def _start_hook(self, agent: Agent, call: Call, run: Run | None, write: Write) -> None:
-        ended = write.replaced or write.head
-        # The store still shows an owner when the handler has finished and its last write comes second.
-        finished = run is not None and run.journal.ended and run.journal.head.epoch == ended.epoch
-        hook = asyncio.create_task(_tell(agent, call, self.store, ended, ended.owner is not None and not finished))
-        self._hooks.add(hook)
-        hook.add_done_callback(self._hooks.discard)
-
-    async def interrupt(
-        self,
-        head: Head,
-        fence: Fence | tuple[int, int],
-        state: pb.TaskState,
-        reason: str = "",
-        then: Callable[[Write], None] | None = None,
-    ) -> None:
+    def interrupt(self, head: Head, fence: Fence | tuple[int, int], state: pb.TaskState, reason: str = "") -> OneWrite:
         """Ends a task from outside its run, with one record, unless it is too late."""
         message = to_message((reason,), head.id, head.context_id) if reason else None
         status = Status(state, max(now(), head.updated + 1), message, ends_run=True)
         after = head._replace(state=state, updated=status.time, epoch=head.epoch + 1, seq=head.seq + 1, owner=None)
-        await self.committer.submit(Write(after, fence, encode([status]), EVENT_BYTES), [status], then)
+        return self.committer.submit(Write(after, fence, encode([status]), EVENT_BYTES), [status])
 
     def observe(self, head: Head) -> None:
         """Takes note of where a task stands in the store, whoever moved it there."""
@@ -247,23 +234,12 @@ class Engine:
         await _until(lambda: not self.active or self.hurried, grace)
         for run in list(self.active):
             run.shut_down()
-        await _until(lambda: not self.active and not self._hooks, _SETTLE_SECONDS)
+        await _until(lambda: not self.active and not self._hooks.pending, _SETTLE_SECONDS)
+        self._drained = True
         for run in list(self.active):
             run.journal.stall()
             run.journal.lose()
-        for hook in self._hooks:
-            hook.cancel()
-
-
-async def _tell(agent: Agent, call: Call, store: Store, head: Head, was_running: bool) -> None:
-    try:
-        stored = await find(store, head.scope, head.id)
-        fold = Fold.restore(stored.snapshot, stored.tail)
-        task, state = fill(pb.Task(), fold.snapshot(stored.head.seq)), saved.restore(fold.checkpoint)[0]
-        assert agent.cancel_hook
-        await agent.cancel_hook(Cancellation(task, state, was_running, call))
-    except Exception as error:
-        report_failure(agent, error, head.id)
+        self._hooks.cut_off()
 
 
 async def _until(condition: Callable[[], bool], seconds: float) -> None:

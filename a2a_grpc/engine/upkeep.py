@@ -135,7 +135,8 @@ class Upkeep:
                     run.start_again(retry, fill(pb.Task(), fold.snapshot(head.seq)))
                     await run.journal.reply(result=False)
                     return
-        await engine.interrupt(head, (head.epoch, head.seq), FAILED, "The server that was running this task stopped.")
+        reason = "The server that was running this task stopped."
+        await engine.interrupt(head, (head.epoch, head.seq), FAILED, reason).settled
 
     async def _sweep(self) -> None:
         engine, store, limits = self._engine, self._engine.store, self._engine.limits
@@ -146,7 +147,7 @@ class Upkeep:
             elif waiting := await store.stale(WAITING, _ago(limits.keep_waiting), _SWEEP_TASKS):
                 # Failed first, not deleted, so that streams and webhooks see an end.
                 reason = "The task expired while it waited for an answer."
-                await asyncio.gather(*(engine.interrupt(h, (h.epoch, h.seq), FAILED, reason) for h in waiting))
+                await asyncio.gather(*(engine.interrupt(h, (h.epoch, h.seq), FAILED, reason).settled for h in waiting))
             else:
                 return await store.tidy()
 
