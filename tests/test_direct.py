@@ -2,15 +2,15 @@
 
 import asyncio
 import re
-import socket
 from email.utils import parsedate_to_datetime
 
 import orjson
 import pytest
 from aiohttp import web
 
-from a2a_grpc import Agent
+from a2a_grpc import Agent, Tls
 from tests.support.tasks import eventually
+from tests.trust.authority import Authority
 
 MESSAGE = {"message": {"messageId": "m", "role": "ROLE_USER", "parts": [{"text": "héllo"}]}}
 SEND, STREAM = (
@@ -102,13 +102,19 @@ async def test_a_caller_that_expects_100_continue_gets_it(line):
     assert "first got" in (await read_reply(reader))[2]
 
 
-async def test_a_whole_message_is_taken_though_its_sender_closes_at_once(serve):
-    taken = []
-    server = await serve(taken.append)
+@pytest.mark.parametrize("secure", [False, True])
+async def test_a_sender_that_leaves_while_its_message_is_gathered_is_still_heard_and_known(serve, tmp_path, secure):
+    agent, senders, heard, ca = Agent("Test", "Listens"), [], [], Authority(tmp_path)
+    agent.handler(heard.append)
+    agent.scope(lambda call: senders.append((bool(call.certificate() if secure else call.address()), call.query("q"))))
+    server = await serve(agent, tls=Tls(*ca.server(), ca.path) if secure else None)
+    tls = ca.http_client(ca.issue("a", "a.example")) if secure else None
     for _ in range(8):
-        with socket.create_connection(("127.0.0.1", server.listeners.http.port)) as connection:
-            connection.sendall(post("/", SEND))
-    await eventually(lambda: len(taken) == 8)
+        _, writer = await asyncio.open_connection("127.0.0.1", server.listeners.http.port, ssl=tls)
+        writer.write(post("/?q=1", SEND))
+        writer.close()
+    await eventually(lambda: len(heard) == 8)
+    assert set(senders) == {(True, "1")}
 
 
 async def test_a_connection_that_must_retire_during_a_call_is_told_in_the_reply(serve):

@@ -1,8 +1,16 @@
 """What aiohttp can tell about a call's connection."""
 
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 from a2a_grpc.call import Call
+
+
+class Disconnected(NamedTuple):
+    """Stands in for a request whose connection has closed, which no longer knows who sent it."""
+
+    query: Mapping[str, str]
+    get_extra_info: Callable[[str], Any]
 
 
 class HttpCall(Call):

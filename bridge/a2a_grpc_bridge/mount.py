@@ -14,6 +14,7 @@ from a2a_grpc.service.gather import Gatherer
 from a2a_grpc.service.service import Service
 from a2a_grpc.wire.dialects import Method
 from a2a_grpc_bridge.access import Access
+from a2a_grpc_bridge.call import Disconnected
 from a2a_grpc_bridge.responses import EventSender, Reply
 
 Handler: TypeAlias = Callable[[web.Request], Awaitable[web.StreamResponse]]
@@ -37,9 +38,11 @@ class Mount:
     async def invoke(self, method: Method, message: Any, call: Call, request: web.Request) -> Any:
         operation = method.operation
         if operation.request is pb.SendMessageRequest and (turn := self.gatherer.join()):
+            peer, tls = request.get_extra_info("peername"), request.get_extra_info("ssl_object")
             try:
                 await turn
-            except asyncio.CancelledError:  # its sender did not stay for the reply, but the message is whole
+            except asyncio.CancelledError:  # its sender has left, but it gets as far as it would have without this wait
+                call.source = Disconnected(request.query, {"peername": peer, "ssl_object": tls}.get)
                 _cancel_at_next_wait()
         elif operation.response is pb.AgentCard:
             call.entrance = self.entrance(request)
