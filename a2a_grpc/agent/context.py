@@ -129,7 +129,7 @@ class Context(Request):
 
     @property
     def history(self) -> list[pb.Message]:
-        """The task's messages and questions, oldest first, ending with this run's message."""
+        """The task's messages and questions, oldest first, ending with this run's message. Only for reading."""
         return self._run.history()
 
     @property
