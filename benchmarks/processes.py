@@ -77,8 +77,10 @@ class Server:
     def memory(self):
         return sum(process.memory_info().rss for process in self._family)
 
-    def page_faults(self):
-        return int(Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()[7])
+    def counts(self):
+        """Work that can be counted, and so does not depend on the machine's speed at the moment."""
+        io, status = self._process.io_counters(), Path(f"/proc/{self.pid}/stat").read_text()
+        return {"faults": int(status.rpartition(")")[2].split()[7]), "io_calls": io.read_count + io.write_count}
 
     async def settle(self):
         """Waits for work that outlasts the replies, which is part of their cost."""

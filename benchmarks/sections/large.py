@@ -55,11 +55,11 @@ def _row(kind, factor):
     return f"A {kind} of {size * factor:,} {unit}"
 
 
-def _counting_faults(case, calls):
+def _counting(case, calls):
     async def drive(count):
-        before = case.meter.page_faults()
+        before = case.meter.counts()
         await case.drive(count)
-        return {"faults": (case.meter.page_faults() - before) / count}
+        return {name: (after - before[name]) / count for name, after in case.meter.counts().items()}
 
     return replace(case, drive=drive, least=calls, most=calls)
 
@@ -74,7 +74,7 @@ async def _measure(bench):
 
     async def make_case(row, column):
         (kind, size, calls), (binding, store) = row, column
-        return _counting_faults(await makers[kind](bench, await bench.ours(store), binding, bench.scale(size)), calls)
+        return _counting(await makers[kind](bench, await bench.ours(store), binding, bench.scale(size)), calls)
 
     rows = {
         _row(kind, factor): (kind, size * factor, calls)
@@ -82,7 +82,7 @@ async def _measure(bench):
         for factor, calls in zip((1, 10), counts, strict=True)
     }
     columns = {f"{name}, {store}": (name, store) for name in ("gRPC", "JSON-RPC") for store in ("memory", "SQLite")}
-    await bench.grid(rows, columns, make_case, warm=0)
+    await bench.grid(rows, columns, make_case, warm=0, repeats=7)
 
 
 LARGE = Section(
@@ -92,7 +92,11 @@ LARGE = Section(
     "holds the whole history. One uncounted call comes before each sample of files or data: a server that has given "
     "its freed memory back pays more for its next large message, as it faults that memory in again.",
     _measure,
-    {"cpu": "Server CPU for each call, µs", "faults": "Page faults for each call"},
+    {
+        "cpu": "Server CPU for each call, µs",
+        "faults": "Page faults for each call",
+        "io_calls": "Read and write system calls for each call",
+    },
     [
         Target(
             f"Ten times the {kind}, the worst column", (_row(kind, 10), EACH), (_row(kind, 1), EACH), at_most=10 * FLAT
