@@ -21,6 +21,7 @@ log = logging.getLogger("a2a_grpc")
 # Tasks that leave the queue in one turn of the loop: this many, and one in so many of those that wait.
 _GROUP, _ONE_IN = 16, 32
 _TURNS_TO_START = 3
+_RETRY_SECONDS = 1
 # A listener that is behind gets this many times as long as a group took, up to so many seconds.
 _LISTENER_SHARE, _LONGEST_WAY = 4, 0.5
 
@@ -84,7 +85,9 @@ class Backlog:
 
     def _relax(self) -> None:
         """A cut ends even while it refuses: callers who fit the whole limit would otherwise keep it up for ever."""
-        if calm := (now := monotonic()) - self._last_excess > BACKLOG_CALM_SECONDS:
+        calm = (now := monotonic()) - self._last_excess > BACKLOG_CALM_SECONDS
+        # Refused callers who come back when they were told to are no new burst.
+        if calm and now - self._last_refusal > _RETRY_SECONDS + BACKLOG_CALM_SECONDS:
             self._first_excess = 0.0
         if calm or now > self._cut_ends:
             self._allowed = self._limit
@@ -114,4 +117,4 @@ class Backlog:
 
 
 def _refusal() -> Overloaded:
-    return Overloaded("tasks are arriving faster than the server can start them", retry_after=1)
+    return Overloaded("tasks are arriving faster than the server can start them", retry_after=_RETRY_SECONDS)

@@ -84,17 +84,22 @@ async def test_callers_who_fit_the_limit_do_not_keep_an_overload_going(impatient
     working.cancel()
 
 
-def test_short_bursts_are_served_after_an_overload_and_let_it_end(monkeypatch):
+def test_after_an_overload_retries_are_no_new_burst_but_later_bursts_are(monkeypatch):
     now = 1000.0
     monkeypatch.setattr("a2a_grpc.engine.backlog.monotonic", lambda: now)
     monkeypatch.setattr("a2a_grpc.engine.backlog.BACKLOG_OVER_SECONDS", 5.0)
     backlog = Backlog(100, lambda: 100)
     backlog.admit()
-    now += 1.5
-    with pytest.raises(Overloaded):
-        backlog.admit()
+    now += 0.5
+    backlog.admit()
+    now += 0.6
+    for _ in range(3):  # the first refusal, and then callers who wait as they were told to
+        with pytest.raises(Overloaded):
+            backlog.admit()
+        now += 1.2
+        backlog._advance()
     for _ in range(3):
-        now += 2
+        now += 2.1
         backlog._advance()
         backlog.admit()
     assert not backlog.shedding
