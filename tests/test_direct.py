@@ -117,6 +117,22 @@ async def test_a_sender_that_leaves_while_its_message_is_gathered_is_still_heard
     assert set(senders) == {(True, "1")}
 
 
+async def test_a_sender_that_leaves_is_known_in_an_app_that_does_not_cancel_handlers(serve, stack):
+    agent, senders, app = Agent("Test", "Listens"), [], web.Application()
+    agent.handler(lambda ctx: None)
+    agent.scope(lambda call: senders.append(call.address()))
+    (await serve(agent, http=None)).add_to_app(app)
+    await (runner := web.AppRunner(app)).setup()
+    stack.push_async_callback(runner.cleanup)
+    await web.TCPSite(runner, "127.0.0.1", 0).start()
+    for _ in range(8):
+        _, writer = await asyncio.open_connection(*runner.addresses[0])
+        writer.write(post("/", SEND))
+        writer.close()
+    await eventually(lambda: len(senders) == 8)
+    assert set(senders) == {"127.0.0.1"}
+
+
 async def test_a_connection_that_must_retire_during_a_call_is_told_in_the_reply(serve):
     async def handler(ctx):
         server.listeners._http[0].draining = True

@@ -42,8 +42,9 @@ class Mount:
             try:
                 await turn
             except asyncio.CancelledError:  # its sender has left, but it gets as far as it would have without this wait
-                call.source = Disconnected(request.query, {"peername": peer, "ssl_object": tls}.get)
                 _cancel_at_next_wait()
+            if request.transport is None:
+                call.source = Disconnected(request.query, {"peername": peer, "ssl_object": tls}.get)
         elif operation.response is pb.AgentCard:
             call.entrance = self.entrance(request)
         return await getattr(self.service, operation.method)(message, call)
