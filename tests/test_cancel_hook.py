@@ -7,7 +7,7 @@ import pytest
 
 from a2a_grpc import Agent, InputRequired
 from a2a_grpc.store.base import StoreDown
-from tests.support.callers import JsonRpcCaller
+from tests.support.callers import JsonRpcCaller, Refused
 from tests.support.replicas import Hold
 from tests.support.tasks import eventually, refused, state
 
@@ -44,6 +44,16 @@ class Rig:
         await hold.reached()
         return hold, canceling
 
+    async def cancel_and_fail_reads(self, error):
+        hold, canceling = await self.hold_a_cancel()
+        reads = Hold(self.engine.store, "load")
+        hold.release()
+        await reads.reached()
+        await asyncio.sleep(0.01)  # for the reply's read and the hook's
+        reads.release(error)
+        with pytest.raises(Refused):
+            await canceling
+
 
 @pytest.fixture
 async def rig(serve, stack):
@@ -61,16 +71,15 @@ async def test_a_cancel_that_is_stored_after_its_caller_was_refused(rig):
 
 
 async def test_a_store_that_fails_right_after_the_cancel(rig, caplog):
-    hold, canceling = await rig.hold_a_cancel()
-    reads = Hold(rig.engine.store, "load")
-    hold.release()
-    await reads.reached()
-    await asyncio.sleep(0.01)  # for the reply's read and the hook's
-    reads.release(StoreDown())
-    with refused("UNAVAILABLE"):
-        await canceling
+    await rig.cancel_and_fail_reads(StoreDown())
     assert await eventually(lambda: rig.told) == [rig.parked]
     assert "Agent tidy failed" not in caplog.text
+
+
+async def test_a_task_that_cannot_be_read_at_all_is_logged(rig, caplog):
+    await rig.cancel_and_fail_reads(RuntimeError())
+    logged = await eventually(lambda: [each.task_id for each in caplog.records if "on_cancel" in each.message])
+    assert (logged, rig.told) == ([rig.parked], [])
 
 
 async def test_shutdown_waits_for_a_cancel_that_is_being_committed_and_its_hook(rig):

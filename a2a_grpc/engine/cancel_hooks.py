@@ -12,7 +12,6 @@ from a2a_grpc.engine import saved
 from a2a_grpc.engine.committer import OneWrite
 from a2a_grpc.engine.reading import fill, find
 from a2a_grpc.engine.run import Run, report_failure
-from a2a_grpc.errors import TaskNotFound
 from a2a_grpc.state.fold import Fold
 from a2a_grpc.store.base import Head, Store, Stored, StoreDown
 
@@ -45,11 +44,11 @@ class CancelHooks:
         await asyncio.sleep(0)  # the handler is told first
         try:
             stored = await self._read(head)
-        except TaskNotFound:
-            log.warning("The task expired before on_cancel could be called", extra={"task_id": head.id})
+            fold = Fold.restore(stored.snapshot, stored.tail)
+            task, state = fill(pb.Task(), fold.snapshot(stored.head.seq)), saved.restore(fold.checkpoint)[0]
+        except Exception:
+            log.exception("The task could not be read for on_cancel", extra={"task_id": head.id})
             return
-        fold = Fold.restore(stored.snapshot, stored.tail)
-        task, state = fill(pb.Task(), fold.snapshot(stored.head.seq)), saved.restore(fold.checkpoint)[0]
         assert agent.cancel_hook
         try:
             await agent.cancel_hook(Cancellation(task, state, head.owner is not None and not finished, call))
