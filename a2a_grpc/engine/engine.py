@@ -62,7 +62,7 @@ class Engine:
         self._deferred = 0
         self.perform: Callable[[Run], Coroutine[Any, Any, None]] = Run.perform
         self._hooks = CancelHooks(store)
-        self.accepting = self._drained = False
+        self.accepting = self.drained = False
         self.hurried = False  # cuts a drain's grace period short
 
     async def send(self, submission: Submission) -> Snapshot | pb.Message:
@@ -112,7 +112,7 @@ class Engine:
     async def cancel(self, agent: Agent, call: Call, task_id: str) -> Snapshot:
         stored = await find(self.store, call.scope, task_id)
         if stored.head.state not in TERMINAL:
-            if self._drained:  # nobody would wait for its write or its hook
+            if self.drained:  # nobody would wait for its write or its hook
                 raise Unavailable("the server is shutting down", retry_after=1)
             cancel = self.interrupt(stored.head, Fence.UNFINISHED, CANCELED)
             if agent.cancel_hook:
@@ -235,7 +235,7 @@ class Engine:
         for run in list(self.active):
             run.shut_down()
         await _until(lambda: not self.active and not self._hooks.pending, _SETTLE_SECONDS)
-        self._drained = True
+        self.drained = True
         for run in list(self.active):
             run.journal.stall()
             run.journal.lose()

@@ -170,6 +170,8 @@ class Server:
 
     async def start(self) -> None:
         engine, upkeep, listeners = self._engine, self._upkeep, self.listeners
+        if engine.drained:
+            raise ConfigurationError("a Server that has stopped cannot start again; make a new one")
         async with AsyncExitStack() as cleanup:
             await engine.store.open()
             cleanup.push_async_callback(engine.store.close)

@@ -182,3 +182,10 @@ def test_help_shows_defaults_as_people_write_them_and_no_secret():
     for option in serve_options():
         if parse := {"SIZE": units.size, "TIME": units.seconds}.get(option.metavar):
             assert parse(option.default) == getattr(Limits(), option.name)
+
+
+async def test_a_server_that_has_stopped_does_not_start_again(serve):
+    server = await serve(lambda ctx: "done")
+    await server.stop(0)
+    with pytest.raises(ConfigurationError, match="make a new one"):
+        await server.start()
