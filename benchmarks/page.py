@@ -40,24 +40,23 @@ make bench ARGS='versus --quick --row a2a-grpc --row floor --column "gRPC task"'
   average their size to within 1%; with merged chunks, the server's count of completed tasks is checked instead.
   Elsewhere the generator of `a2a-grpc bench` drives and checks each reply; it is slower, so compare its figures only
   within a section. A case that fails a check shows no figure.
-- "Flat" and "linear" are taken to mean that a unit's cost grows by at most 1.3x, "no growth" in memory at most 1.1x,
-  and "no stall" that no call takes over 100 ms.
 
 ## Why some goals are missed
 
 Results move by a tenth or more from run to run, so a goal that is met or missed narrowly can go the other way.
+These are the wider misses:
 
-- **A gRPC task, both on SQLite.** The goal leaves about as much over the floor as SQLite's writer takes in the
+- **A gRPC task, both on SQLite.** The goal leaves less over the floor than SQLite's writer takes in the
   [profile](#profile), half of it in the kernel. Nothing is left for the [service](#in-process), whose own time is
   spread over some hundred small Python calls.
-- **A gRPC event, both on SQLite.** The goal is under the floor: nearly all of an event is grpc.aio's cost for one
-  message, and most of that is the kernel and gRPC's threads. [Merged chunks](#merged-chunks) are the way around it.
+- **A gRPC event, both on SQLite.** The goal is under the floor: about three quarters of an event is grpc.aio's cost for
+  one message, and most of that is the kernel and gRPC's threads. [Merged chunks](#merged-chunks) are the way around it.
 - **A JWT on SQLite.** The token costs little. The rest is the commit that keeps a retry from starting a second run.
 - **Merging for paced agents.** A thousand of them still send four events a second each, which bounds how late a token
   is, and each stream still has to be opened and closed.
-- **Ten times the file or the data.** Each is copied and walked a fixed number of times, but the larger sizes outgrow
-  the CPU's caches and need fresh pages. On a virtual machine, the first touch of a page can cost ten times more at one
-  moment than at the next.
+- **Ten times the file.** The [reads and writes](#large-messages-histories-and-streams) of SQLite grow only tenfold.
+  The CPU swings twofold between samples of one size. Why the larger size often costs more for each byte is not
+  established.
 """
 
 
