@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from ipaddress import ip_network
+from time import time
 
 from cryptography import x509
 
@@ -17,6 +18,7 @@ from a2a_grpc.errors import ConfigurationError, PermissionDenied, Unauthenticate
 from a2a_grpc.limits import REMEMBERED_PEERS
 
 _ENVOY_HEADER = "x-forwarded-client-cert"
+_NAMELESS = "the client certificate has no URI, DNS or email name among its subject alternative names"
 _QUOTED = re.compile(r'"(?:[^"\\]|\\.)*"')
 
 
@@ -44,8 +46,12 @@ class MutualTls(_PeerScheme):
         super().__init__(allow, name)
 
     async def authenticate(self, call: Call) -> Principal | None:
-        certificate = call.certificate()
-        return self._admit(_holder(certificate)) if certificate else None
+        if not (certificate := call.certificate()):
+            return None
+        holder, expires = _read_certificate(certificate)
+        if time() > expires:  # TLS looks only when the connection is made
+            raise Unauthenticated("the client certificate has expired")
+        return self._admit(holder)
 
 
 class Sidecar(_PeerScheme):
@@ -81,16 +87,19 @@ class Sidecar(_PeerScheme):
 
 
 @lru_cache(maxsize=REMEMBERED_PEERS)
-def _holder(certificate: bytes) -> str:
-    load = x509.load_pem_x509_certificate if certificate.startswith(b"-----") else x509.load_der_x509_certificate
+def _read_certificate(encoded: bytes) -> tuple[str, float]:
+    """Its holder, and when it expires."""
+    load = x509.load_pem_x509_certificate if encoded.startswith(b"-----") else x509.load_der_x509_certificate
     try:
-        names = load(certificate).extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+        certificate = load(encoded)
+        names = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
     except (ValueError, x509.ExtensionNotFound, x509.DuplicateExtension):
-        return _first_name([], [])
-    return _first_name(
+        raise Unauthenticated(_NAMELESS) from None
+    holder = _first_name(
         names.get_values_for_type(x509.UniformResourceIdentifier),
         names.get_values_for_type(x509.DNSName) + names.get_values_for_type(x509.RFC822Name),
     )
+    return holder, certificate.not_valid_after_utc.timestamp()
 
 
 def _forwarded_holder(header: str) -> str:
@@ -108,4 +117,4 @@ def _first_name(uris: list[str], others: list[str]) -> str:
     for name in [uri for uri in uris if uri.startswith("spiffe://")] + uris + others:
         if name:
             return name
-    raise Unauthenticated("the client certificate has no URI, DNS or email name among its subject alternative names")
+    raise Unauthenticated(_NAMELESS)

@@ -2,14 +2,14 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Collection
+from collections.abc import Awaitable, Callable, Collection
 from typing import Self
 
 from a2a_grpc import types as pb
 from a2a_grpc.engine.batch import Batch
 from a2a_grpc.errors import Overloaded, Unavailable
 from a2a_grpc.limits import READER_BYTES
-from a2a_grpc.state.machine import TERMINAL
+from a2a_grpc.state.machine import TERMINAL, WAITING
 from a2a_grpc.state.records import Record, decode
 from a2a_grpc.store.base import Head, Store
 from a2a_grpc.wire.formats import Format
@@ -45,7 +45,7 @@ class Stream:
 class TaskStream(Stream):
     """The Task, then its events from `cursor` on."""
 
-    __slots__ = ("_feed", "_inbox", "_nudged", "_one_run", "_waiter", "_weight", "cursor")
+    __slots__ = ("_feed", "_inbox", "_nudged", "_one_run", "_parked_at", "_recheck", "_waiter", "_weight", "cursor")
 
     def __init__(self, feed: "Feed", *, one_run: bool) -> None:
         self.opening = None
@@ -57,17 +57,28 @@ class TaskStream(Stream):
         self._weight = 0
         self._waiter: asyncio.Future[None] | None = None
         self._nudged = False
+        self._recheck: Callable[[], Awaitable[None]] | None = None
+        self._parked_at = -1  # while the cursor is here, the next event needs the recheck
+
+    def guard_later_runs(self, recheck: Callable[[], Awaitable[None]]) -> None:
+        """`recheck` is awaited just before each later run is shown, and raises to end the stream instead."""
+        self._recheck = recheck
+        if self.opening is not None and self.opening.task.status.state in WAITING:
+            self._parked_at = self.cursor
 
     async def read(self, form: Format) -> list[bytes] | None:
+        parked = self.cursor == self._parked_at
         if self.opening is not None:
             events, self.opening = [form.encode(self.opening)], None
         elif self.finished:
             return None
         elif batch := await self.next_batch():
+            if parked and self._recheck:
+                await self._recheck()
             events = batch.encode(form)[:]
         else:
             return []
-        while self._inbox and (batch := self._ready()):
+        while self._inbox and self.cursor != self._parked_at and (batch := self._ready()):
             events += batch.encode(form)
         return events
 
@@ -99,6 +110,8 @@ class TaskStream(Stream):
                 self.cursor = batch.last
                 if status := batch.closing_status:
                     self.finished = status.state in TERMINAL or (status.ends_run and self._one_run)
+                    if status.ends_run and self._recheck:
+                        self._parked_at = batch.last
                 return batch
         return None
 

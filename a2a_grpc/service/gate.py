@@ -2,13 +2,14 @@
 
 import inspect
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import lru_cache
 from hashlib import sha256
 
 from a2a_grpc.agent.agent import Agent
 from a2a_grpc.auth.guard import Guard
-from a2a_grpc.call import Call, make_scope
-from a2a_grpc.errors import A2AError, ExtensionRequired, InvalidParams
+from a2a_grpc.call import Call, Principal, make_scope
+from a2a_grpc.errors import A2AError, ExtensionRequired, InvalidParams, PermissionDenied
 from a2a_grpc.limits import MAX_ID_LENGTH, Limits
 from a2a_grpc.service.quotas import RateLimit
 from a2a_grpc.validate import check_id
@@ -36,22 +37,28 @@ class Gate:
             tenant = tenant or call.headers.get("a2a-tenant", "")
         agent = self._choose(call, tenant) if tenant or call.agent_id else self._first
         call.tenant = "" if tenant == agent.id else tenant
-        owner = ""
-        if self._guards:
-            if call.vouched_for != agent.id:
-                guard = self._guards.get(agent.id)
-                call.principal = await guard.authenticate(call) if guard else None
-            owner = call.principal.identity if call.principal else ""
+        if self._guards and call.vouched_for != agent.id:
+            call.principal = await self._authenticate(agent, call)
         if self._counts_callers:
             call.origin = "" if call.principal else call.address()
             if self._rate:
                 self._rate.charge(call.caller())
-        if agent.scope_hook:
-            owner = await _group(agent.scope_hook(call)) or owner
+        owner = await _owner(agent, call) if call.principal or agent.scope_hook else ""
         call.scope, call.source = _scope(agent.id, call.tenant, owner), None
         if agent.extensions:
             _activate_extensions(agent, call)
         return agent
+
+    async def recheck(self, agent: Agent, entered: Call, source: object) -> None:
+        """Refuses an open call that would not get the same scope if it came now. It costs the caller no quota."""
+        call = replace(entered, source=source, principal=None, scope="")
+        call.principal = await self._authenticate(agent, call)
+        if _scope(agent.id, call.tenant, await _owner(agent, call)) != entered.scope:
+            raise PermissionDenied("these credentials no longer give access to the task")
+
+    async def _authenticate(self, agent: Agent, call: Call) -> Principal | None:
+        guard = self._guards.get(agent.id)
+        return await guard.authenticate(call) if guard else None
 
     async def screen(self, call: Call) -> None:
         """Refuses, before its body is read, a call that no agent it could be for would let in."""
@@ -74,6 +81,11 @@ class Gate:
         if len(self._agents) == 1 and not call.agent_id:
             return self._first  # the tenant then only keeps one group's tasks from another's
         raise InvalidParams("names no agent on this server", field="tenant")
+
+
+async def _owner(agent: Agent, call: Call) -> str:
+    group = await _group(agent.scope_hook(call)) if agent.scope_hook else ""
+    return group or (call.principal.identity if call.principal else "")
 
 
 async def _group(result: object) -> str:

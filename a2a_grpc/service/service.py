@@ -1,6 +1,7 @@
 """The eleven operations, on protobuf messages. They raise A2AError for whatever a caller got wrong."""
 
 import logging
+from functools import partial
 
 from google.protobuf.empty_pb2 import Empty
 
@@ -117,9 +118,13 @@ class Service:
         return reading.fill(pb.Task(), await self._engine.cancel(agent, call, request.id))
 
     async def subscribe_to_task(self, request: pb.SubscribeToTaskRequest, call: Call) -> Stream:
-        await self._gate.enter(call, request.tenant)
+        source = call.source  # the gate drops it, and a recheck needs the connection's identity
+        agent = await self._gate.enter(call, request.tenant)
         validate.check_id(request.id, "id")
-        return await self._engine.subscribe(call.scope, request.id)
+        stream = await self._engine.subscribe(call.scope, request.id)
+        if agent.auth or agent.scope_hook:
+            stream.guard_later_runs(partial(self._gate.recheck, agent, call, source))
+        return stream
 
     async def create_push_config(
         self, request: pb.TaskPushNotificationConfig, call: Call
