@@ -1,6 +1,7 @@
 """JSON values as protobuf holds them. Whatever gets in here can be read back on every binding."""
 
 from collections.abc import Mapping
+from decimal import Decimal
 from math import isfinite
 from typing import Any
 
@@ -9,8 +10,10 @@ from google.protobuf.struct_pb2 import NULL_VALUE, Struct, Value
 from a2a_grpc.errors import InvalidParams
 from a2a_grpc.limits import MAX_NESTING
 
-# Whole numbers below this come back as integers; JSON libraries write no longer ones.
-_INTEGER_BOUND = 2.0**63
+# Up to this, a double holds every integer.
+_EXACT = 2.0**53
+# From this on, JavaScript and Go write a double with an exponent, and so do we.
+_EXPONENT_FROM = 1e21
 _TOO_DEEP = f"is nested more than {MAX_NESTING} levels deep"
 _NOT_FINITE = "is NaN or infinite, which JSON cannot carry"
 NOT_UNICODE = "is not valid Unicode text (a lone surrogate, or bad UTF-8)"
@@ -22,12 +25,24 @@ def read_value(value: Value) -> Any:
         return value.string_value
     if kind == "number_value":
         number = value.number_value
-        return int(number) if number.is_integer() and -_INTEGER_BOUND < number < _INTEGER_BOUND else number
+        if not number.is_integer():
+            return number
+        return int(number) if -_EXACT <= number <= _EXACT else _read_large(number)
     if kind == "struct_value":
         return read_struct(value.struct_value)
     if kind == "list_value":
         return [read_value(item) for item in value.list_value.values]
     return value.bool_value if kind == "bool_value" else None
+
+
+def _read_large(number: float) -> int | float:
+    """Many integers share such a double. This is the one that JavaScript and Go write: fewest digits, then zeros."""
+    return int(Decimal(repr(number))) if abs(number) < _EXPONENT_FROM else number
+
+
+def keeps_digits(integer: int) -> bool:
+    """Whether it reads back the same from a double."""
+    return abs(integer) < _EXPONENT_FROM and _read_large(float(integer)) == integer
 
 
 def read_struct(struct: Struct) -> dict[str, Any]:
@@ -45,7 +60,7 @@ def write_value(target: Value, value: object, depth: int = 0) -> None:
     elif isinstance(value, bool):
         target.bool_value = value
     elif isinstance(value, int):
-        if not -_INTEGER_BOUND < value < _INTEGER_BOUND or float(value) != value:
+        if not (-_EXACT <= value <= _EXACT or keeps_digits(value)):
             raise InvalidParams("is an integer too large to keep its digits; send it as a string")
         target.number_value = value
     elif isinstance(value, float):

@@ -4,15 +4,17 @@ import base64
 import gzip
 import json
 from importlib.metadata import version
+from urllib.parse import quote
 
 import aiohttp
 import grpc
 import pytest
 from google.protobuf import json_format
 
-from a2a_grpc import Artifact, InputRequired, Limits
+from a2a_grpc import Agent, Artifact, InputRequired, Limits, PermissionDenied
 from a2a_grpc import types as pb
 from a2a_grpc.limits import MAX_NESTING, MIB
+from a2a_grpc.wire.status import status_bytes, status_text
 from tests.support.callers import GrpcCaller, JsonRpcCaller, message
 from tests.support.tasks import collect, output, refused, state
 
@@ -99,14 +101,14 @@ async def test_a_lone_surrogate_is_named(rpc, jsonrpc):
         await rpc.call("SendMessage", request.SerializeToString().replace(b"@@@", b"\xed\xa0\x80"))
 
 
-@pytest.mark.parametrize("number", [2**53 + 1, -(2**63), 2**64, 10**30, 10**400])
+@pytest.mark.parametrize("number", [2**53 + 1, 2**60, 1799064203123000001, -(2**63), 2**64, 10**21, 10**30, 10**400])
 async def test_an_integer_that_would_change_is_named(jsonrpc, number):
     with refused("INVALID_PARAMS", "message.parts[0].data.n"):
         await jsonrpc.send({"data": {"n": number}})
 
 
 async def test_numbers_come_back_as_they_were_written(jsonrpc):
-    data = [3, -0.5, 2**53, 2**60, 1e30, 1e-7, "1234567890123456789012"]
+    data = [3, -0.5, 2**53, 10**20, 1e21, 1e30, 1e-7, "1234567890123456789012"]
     assert repr((await jsonrpc.send({"data": data}))["artifacts"][0]["parts"][0]["data"]) == repr(data)
 
 
@@ -204,3 +206,57 @@ async def test_the_size_limit_holds_after_decompression(serve):
         body = send_body(json.dumps({"message": message("x" * size)}).encode())
         assert (await post(server, gzip.compress(body, 1), Content_Encoding="gzip"))[0] == expected
     assert (await post(server, send_body(b" " * 20_000)))[0] == 413
+
+
+@pytest.mark.parametrize(
+    ("mode", "taken", "other"),
+    [
+        ("text", {"text": "a"}, {"data": {}}),
+        ("Text", {"text": "a", "mediaType": "text/markdown"}, {"raw": "AA=="}),
+        ("text/plain", {"text": "a", "mediaType": "text"}, {"text": "a", "mediaType": "text/html"}),
+        ("data", {"data": {}}, {"text": "a"}),
+        ("json", {"data": {}}, {"text": "a"}),
+        ("file", {"raw": "AA==", "mediaType": "image/png"}, {"text": "a"}),
+        ("image", {"raw": "AA==", "mediaType": "image/png"}, {"raw": "AA==", "mediaType": "audio/wav"}),
+    ],
+)
+async def test_an_input_mode_may_be_a_bare_word(serve, mode, taken, other):
+    agent = Agent("Picky", "Takes one mode", input_modes=[mode])
+    agent.handler(lambda ctx: "taken")
+    async with JsonRpcCaller(await serve(agent)) as caller:
+        assert output(await caller.send(taken)) == "taken"
+        with refused("CONTENT_TYPE_NOT_SUPPORTED", "message.parts[0].mediaType"):
+            await caller.send(other)
+
+
+async def test_a_page_size_of_0_is_the_default_only_over_grpc(rpc, jsonrpc):
+    await rpc.send("a")
+    page = await rpc.list(pageSize=0)
+    assert (page["pageSize"], len(page["tasks"])) == (50, 1)
+    with refused("INVALID_PARAMS", "pageSize"):
+        await jsonrpc.list(pageSize=0)
+
+
+@pytest.mark.parametrize("letter", ["x", "%", "\n", "é", "🎭"])
+async def test_a_long_error_keeps_its_status_and_its_start(serve, connect, letter):
+    agent = Agent("Wordy", "Refuses at length")
+    agent.handler(mirror)
+
+    @agent.scope
+    def refuse(call):
+        raise PermissionDenied("no: " + letter * 50_000, field="f" * int(call.headers["field"]))
+
+    caller = connect(await serve(agent))
+    with refused("PERMISSION_DENIED") as unary:
+        await caller.get("any", {"field": "0"})
+    assert unary.value.text.startswith("no: " + letter * 100)
+    assert unary.value.text.endswith("..." if isinstance(caller, GrpcCaller) else letter)
+    with refused("PERMISSION_DENIED") as streaming:
+        await collect(caller.subscribe("any", {"field": "1000"}))
+    assert streaming.value.field.startswith("f" * 256)
+
+
+@pytest.mark.parametrize("letter", ["x", "%", "🎭", "\ud800"], ids=ascii)
+def test_any_error_fits_the_trailers_that_grpc_clients_take(letter):
+    error = PermissionDenied(letter * 50_000, field=letter * 200, retry_after=1)
+    assert len(quote(status_text(error), safe="?: ")) + len(base64.b64encode(status_bytes(error))) < 7_000

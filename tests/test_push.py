@@ -393,3 +393,14 @@ def test_the_allow_list():
     assert [targets.allows_host(each) for each in hosts] == [True, True, False, False]
     with pytest.raises(ConfigurationError):
         Targets(["http://hooks.internal"])
+
+
+@pytest.mark.parametrize("kind", CALLERS, ids=lambda kind: kind.name)
+async def test_an_empty_authentication_is_none(start, receiver, kind):
+    caller, empty = await start(kind=kind), {"scheme": "", "credentials": ""}
+    task = await caller.send("ask", configuration=inline(f"{receiver.url}/a", authentication=empty))
+    config = {"taskId": task["id"], "id": "b", "url": f"{receiver.url}/b"}
+    assert await caller.call(CREATE, config | {"authentication": empty}) == config
+    await caller.cancel(task["id"])
+    await eventually(lambda: receiver.requests["a"] and receiver.requests["b"])
+    assert not any("Authorization" in headers for name in "ab" for headers, _ in receiver.requests[name])

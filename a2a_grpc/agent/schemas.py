@@ -1,16 +1,15 @@
 """JSON Schema checks on what callers send."""
 
+import json
 from collections.abc import Mapping
-from contextlib import suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
-import orjson
 from google.protobuf.struct_pb2 import Value
 
 from a2a_grpc import types as pb
 from a2a_grpc.agent.content import data_of, text_of
-from a2a_grpc.errors import A2AError, InvalidParams
+from a2a_grpc.errors import InvalidParams, ParseError
 from a2a_grpc.values import read_value, shown_key, write_value
 from a2a_grpc.wire.protojson import loads
 
@@ -22,17 +21,17 @@ ANSWER_SCHEMA = "answerSchema"
 
 
 def compile_schema(schema: Mapping[str, Any]) -> "Validator":
-    return _compile(orjson.dumps(schema, default=dict))
+    return _compile(json.dumps(schema, default=dict))  # orjson has no integers past 64 bits
 
 
 @lru_cache(maxsize=256)
-def _compile(document: bytes) -> "Validator":
+def _compile(document: str) -> "Validator":
     # Imported late: it is slow to load, and most agents have no schema.
     from jsonschema.validators import Draft202012Validator, validator_for
     from referencing import Registry, Resource
     from referencing.jsonschema import DRAFT202012
 
-    schema = orjson.loads(document)
+    schema = json.loads(document)
     kind = validator_for(schema, Draft202012Validator)
     kind.check_schema(schema)
     resource = Resource.from_contents(schema, default_specification=DRAFT202012)
@@ -75,13 +74,17 @@ def read_answer(question: pb.Message | None, answer: pb.Message) -> Any:
     )
     if not isinstance(schema, dict):
         return readings[0] if readings else text_of(parts)
+    failures = []
     if not readings:
         text = text_of(parts)
-        with suppress(A2AError):
+        try:
             write_value(parsed := Value(), loads(text.encode()))
             readings.append(read_value(parsed))
+        except ParseError:
+            pass
+        except InvalidParams as failure:  # it is JSON that no data part could hold, and the caller should hear why
+            failures.append(failure)
         readings.append(text)
-    failures = []
     for reading in readings:
         try:
             check_against(compile_schema(schema), reading)

@@ -6,19 +6,18 @@ from functools import lru_cache
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
-import orjson
-
 from a2a_grpc import types as pb
 from a2a_grpc.agent.agent import Agent
 from a2a_grpc.call import Call, Entrance
 from a2a_grpc.cards.build import build_card
 from a2a_grpc.cards.site import Addresses, Site
-from a2a_grpc.errors import A2AError, ConfigurationError, UnsupportedOperation
+from a2a_grpc.errors import A2AError, ConfigurationError, NoExtendedCard, UnsupportedOperation
 from a2a_grpc.limits import CACHED_CARDS
 from a2a_grpc.wire.cards import write_card
 from a2a_grpc.wire.dialects import DIALECTS, GRPC, JSONRPC
 from a2a_grpc.wire.multiplex import MULTIPLEX
 from a2a_grpc.wire.operations import CURRENT, EXACT_SUBSCRIPTION_EXTENSION, IDEMPOTENCY_EXTENSION, LEGACY
+from a2a_grpc.wire.protojson import dump_json, to_json
 
 if TYPE_CHECKING:
     from a2a_grpc.cards.signer import Signer
@@ -54,19 +53,24 @@ class Cards:
 
     async def extended(self, agent: Agent, call: Call) -> pb.AgentCard:
         if agent.card_hook is None:
-            raise UnsupportedOperation("this agent has no extended card")
+            # 1.0 keeps the error for a missing card to agents that declare one. 0.3 has no other.
+            refusal = NoExtendedCard if call.version == LEGACY else UnsupportedOperation
+            raise refusal("this agent has no extended card")
         if changes := await agent.card_hook(call):
             public, agent = agent, replace(agent, **changes)
             agent.card_hook, agent.defers_task = public.card_hook, public.defers_task  # which `replace` resets
         return self.card(agent, call.entrance)
 
-    def document(self, agent: Agent, entrance: Entrance | None = None, *, grpc: bool = True) -> bytes:
-        """The public card, as it is served."""
+    def document(self, agent: Agent, entrance: Entrance | None, *, grpc: bool, legacy_fields: bool) -> bytes:
+        """The public card, as it is served. The same signatures hold with and without the 0.3 fields."""
         addresses = self.site.addresses(entrance)
-        return self._document(agent, addresses if grpc else addresses._replace(grpc=""))
+        return self._document(agent, addresses if grpc else addresses._replace(grpc=""), legacy_fields)
 
-    def _write(self, agent: Agent, addresses: Addresses) -> bytes:
-        return orjson.dumps(write_card(self._build(agent, addresses)))
+    def _write(self, agent: Agent, addresses: Addresses, legacy_fields: bool) -> bytes:
+        card = self._build(agent, addresses)
+        # The JavaScript SDK loses schemes that lack their 0.3 `type` before it verifies, and then refuses the card.
+        dual = legacy_fields or (card.signatures and card.security_schemes)
+        return dump_json(write_card(card) if dual else to_json(card))
 
     def _build(self, agent: Agent, addresses: Addresses) -> pb.AgentCard:
         card = build_card(agent, self._interfaces(agent, addresses), push=self._push)

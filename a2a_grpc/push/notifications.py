@@ -7,8 +7,6 @@ from collections.abc import AsyncIterator, Iterator
 from typing import NamedTuple
 from urllib.parse import quote
 
-import orjson
-
 from a2a_grpc import types as pb
 from a2a_grpc.engine.reading import current, fill
 from a2a_grpc.limits import NOTIFICATION_CHARACTERS, READER_BYTES
@@ -19,6 +17,7 @@ from a2a_grpc.store.base import Store, Webhook
 from a2a_grpc.wire.dialects import LEGACY_TASK
 from a2a_grpc.wire.formats import JSON
 from a2a_grpc.wire.operations import LEGACY
+from a2a_grpc.wire.protojson import dump_json
 
 
 class Notification(NamedTuple):
@@ -68,7 +67,7 @@ async def _whole_tasks(store: Store, webhook: Webhook) -> AsyncIterator[Notifica
             task = fill(pb.Task(), current(stored))
             task.ClearField("status")
             record.write(task.status)
-            yield Notification(seq, orjson.dumps(LEGACY_TASK.write(task)))
+            yield Notification(seq, dump_json(LEGACY_TASK.write(task)))
 
 
 async def _state_at_start(store: Store, webhook: Webhook) -> pb.TaskState:

@@ -13,7 +13,7 @@ from a2a_grpc.service.gather import Gatherer
 from a2a_grpc.service.service import Service, public_error
 from a2a_grpc.wire.dialects import DIALECTS, GRPC, Method
 from a2a_grpc.wire.operations import check_version
-from a2a_grpc.wire.status import status_bytes
+from a2a_grpc.wire.status import status_bytes, status_text
 
 RpcContext: TypeAlias = "grpc.aio.ServicerContext[bytes, bytes]"
 
@@ -67,7 +67,10 @@ async def invoke(service: Service, method: Method, data: bytes, call: Call) -> A
         await service.screen(call)
     if len(data) > service.limits.request_bytes:  # grpc refuses it sooner, unless it is a user's own server
         raise TooLarge(f"the request is larger than the limit of {service.limits.request_bytes} bytes")
-    return await getattr(service, method.operation.method)(method.request.read(data), call)
+    request = method.request.read(data)
+    if type(request) is pb.ListTasksRequest and not request.page_size:  # Go's client sends 0 when it has no wish
+        request.ClearField("page_size")
+    return await getattr(service, method.operation.method)(request, call)
 
 
 def read_call(context: RpcContext, version: str, served: tuple[str, ...]) -> Call:
@@ -90,4 +93,4 @@ async def _announce_extensions(context: RpcContext, call: Call) -> None:
 async def abort(context: RpcContext, error: A2AError) -> NoReturn:
     challenges = (("www-authenticate", challenge) for challenge in error.challenges)
     trailers: Any = (("grpc-status-details-bin", status_bytes(error)), *challenges)
-    await context.abort(grpc.StatusCode[error.grpc_status], str(error), trailers)
+    await context.abort(grpc.StatusCode[error.grpc_status], status_text(error), trailers)

@@ -11,18 +11,23 @@ from a2a_grpc.store.base import RetryKey
 from a2a_grpc.validate import check_id
 
 _IMPLIED_TYPES = {"text": "text/plain", "data": "application/json"}
+_KIND_NAMES = {"text": "text", "data": "data", "raw": "file", "url": "file"}
 _UUID_TIME = len("01234567-89ab")
 
 
 def check_input_modes(agent: Agent, message: pb.Message) -> None:
     modes = [*agent.input_modes, *(mode for skill in agent.skills for mode in skill.input_modes)]
     for index, part in enumerate(message.parts):
-        given = _essence(part.media_type) or _IMPLIED_TYPES.get(
-            part.WhichOneof("content") or "", "application/octet-stream"
-        )
-        if not any(fnmatchcase(given, _essence(mode)) for mode in modes):
+        kind, named = part.WhichOneof("content") or "", _essence(part.media_type)
+        given = named if named not in ("", kind) else _IMPLIED_TYPES.get(kind, "application/octet-stream")
+        if not any(_fits(given, kind, _essence(mode)) for mode in modes):
             complaint = f"this agent takes {', '.join(dict.fromkeys(modes))}, not {given[:80]!a}"
             raise ContentTypeNotSupported(complaint, field=f"message.parts[{index}].mediaType")
+
+
+def _fits(media_type: str, kind: str, mode: str) -> bool:
+    """Many cards give a bare word: a kind of part, such as text or file, or half a type, such as image or json."""
+    return fnmatchcase(media_type, mode) or mode == _KIND_NAMES[kind] or mode in media_type.split("/")
 
 
 def _essence(media_type: str) -> str:

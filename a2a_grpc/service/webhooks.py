@@ -23,6 +23,8 @@ class Webhooks:
 
     async def prepare(self, config: pb.TaskPushNotificationConfig, task_id: str, call: Call) -> Webhook | None:
         """Checks a config for a task, or for one about to be made. None if the task has this very config."""
+        if not (config.authentication.scheme or config.authentication.credentials):
+            config.ClearField("authentication")
         self._check(config)
         # Some clients attach the same nameless config to every message, and should still get each event once.
         config.id = config.id or blake2b(f"{config.url} {config.token}".encode(), digest_size=12).hexdigest()

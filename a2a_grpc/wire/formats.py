@@ -6,7 +6,7 @@ from typing import Any, Protocol, TypeAlias
 import orjson
 
 from a2a_grpc import types as pb
-from a2a_grpc.wire.protojson import to_json
+from a2a_grpc.wire.protojson import dump_json, to_json
 
 ChunkEncoder: TypeAlias = Callable[[list[str]], list[bytes]]
 
@@ -27,7 +27,7 @@ class JsonFormat:
         self._convert = convert
 
     def encode(self, event: pb.StreamResponse) -> bytes:
-        return orjson.dumps(self._convert(event))
+        return dump_json(self._convert(event))
 
     def chunk_encoder(self, template: pb.StreamResponse) -> ChunkEncoder:
         before, after = self.encode(template).split(orjson.dumps(PLACEHOLDER))

@@ -32,7 +32,7 @@ class Access:
         except ValueError as error:
             raise ConfigurationError(f"a trusted proxy must be an IP address or network: {error}") from None
         # A cache in front must not give one caller the card that another's headers shaped.
-        self.card_varies = {"Vary": _FORWARDED} if self._proxies else {}
+        self.card_varies = f"A2A-Version, {_FORWARDED}" if self._proxies else "A2A-Version"
 
     def is_proxy(self, address: str | None) -> bool:
         peer = parse_ip(address or "127.0.0.1")  # a Unix socket's peer is on this machine

@@ -8,8 +8,11 @@ from hashlib import sha256
 from aiohttp import web
 
 from a2a_grpc.cards.site import host_of, is_local
+from a2a_grpc.errors import VersionNotSupported
 from a2a_grpc.limits import CARD_MAX_AGE
+from a2a_grpc.wire.operations import CURRENT, VERSIONS
 from a2a_grpc_bridge.mount import Endpoint, Mount
+from a2a_grpc_bridge.requests import read_version
 
 
 class CardPage:
@@ -20,10 +23,11 @@ class CardPage:
     async def handle(self, request: web.Request, path: Mapping[str, str]) -> web.Response:
         service = self._mount.service
         agent = service.agents[path.get("agent") or next(iter(service.agents))]
-        body = self._mount.cards.document(agent, self._mount.entrance(request), grpc=self._grpc)
+        entrance, legacy_fields = self._mount.entrance(request), not _asks_for_current(request)
+        body = self._mount.cards.document(agent, entrance, grpc=self._grpc, legacy_fields=legacy_fields)
         tag = sha256(body).hexdigest()[:32]
         headers = {**_lifetime(request), "ETag": f'"{tag}"', "Last-Modified": self._modified}
-        headers |= self._mount.access.card_varies
+        headers["Vary"] = self._mount.access.card_varies
         if request.if_none_match is not None:
             unchanged = any(each.value in (tag, "*") for each in request.if_none_match)
         else:
@@ -31,6 +35,13 @@ class CardPage:
         if unchanged:
             return web.Response(status=304, headers=headers)
         return web.Response(body=body, content_type="application/json", headers=headers)
+
+
+def _asks_for_current(request: web.Request) -> bool:
+    try:
+        return read_version(request, VERSIONS) == CURRENT
+    except VersionNotSupported:  # the card is how a caller learns which versions there are
+        return False
 
 
 def key_set_page(body: bytes) -> Endpoint:

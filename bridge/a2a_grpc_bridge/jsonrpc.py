@@ -11,6 +11,7 @@ from a2a_grpc.errors import A2AError, InvalidRequest, MethodNotFound
 from a2a_grpc.service.service import public_error
 from a2a_grpc.wire.dialects import DIALECTS, JSONRPC, Method
 from a2a_grpc.wire.operations import CURRENT, LEGACY, check_version
+from a2a_grpc.wire.protojson import dump_json
 from a2a_grpc.wire.status import jsonrpc_error
 from a2a_grpc_bridge.mount import Mount
 from a2a_grpc_bridge.requests import read_call, read_json, read_version
@@ -48,7 +49,7 @@ class JsonRpc:
             if method.events:
                 encode_error = partial(_encode_error, request_id, call.version)
                 return await mount.events.send(request, call, result, method.events, (before, b"}"), encode_error)
-            return json_reply(request, b"".join((before, orjson.dumps(method.response.write(result)), b"}")), call)
+            return json_reply(request, b"".join((before, dump_json(method.response.write(result)), b"}")), call)
         except Exception as exception:
             failure = public_error(exception)
             body = _encode_error(request_id, call.version, failure)
@@ -65,11 +66,11 @@ def _read_id(document: Any) -> bytes:
     request_id = document.get("id")
     if request_id is None or type(request_id) in (str, int, float):
         try:
-            if len(encoded := orjson.dumps(request_id)) <= 1024:  # every event of a stream repeats it
+            if len(encoded := dump_json(request_id)) <= 1024:  # every event of a stream repeats it
                 return encoded
         except TypeError:
             pass
-    raise InvalidRequest("must be a short string or a 64-bit number", field="id")
+    raise InvalidRequest("must be a short string or number", field="id")
 
 
 def _read_method(document: dict[str, Any], version: str, served: tuple[str, ...]) -> tuple[str, Method]:

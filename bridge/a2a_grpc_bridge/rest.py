@@ -10,7 +10,7 @@ from a2a_grpc.errors import A2AError, InvalidParams
 from a2a_grpc.service.service import public_error
 from a2a_grpc.wire.dialects import Method
 from a2a_grpc.wire.operations import LEGACY, check_version
-from a2a_grpc.wire.protojson import from_json
+from a2a_grpc.wire.protojson import dump_json, from_json
 from a2a_grpc.wire.routes import read_query
 from a2a_grpc.wire.status import jsonrpc_error, rest_error
 from a2a_grpc_bridge.mount import Endpoint, Mount
@@ -36,7 +36,7 @@ def rest_endpoint(mount: Mount, version: str, method: Method) -> Endpoint:
             result = await mount.invoke(method, message, call, request)
             if method.events:
                 return await mount.events.send(request, call, result, method.events, (b"", b""), encode_error)
-            return json_reply(request, orjson.dumps(method.response.write(result)), call)
+            return json_reply(request, dump_json(method.response.write(result)), call)
         except Exception as exception:
             failure = public_error(exception)
             return error_response(request, encode_error(failure), failure, failure.http_status)

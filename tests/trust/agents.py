@@ -19,5 +19,5 @@ def awkward():
         name="Poète 詩人 🎭",
         id="poet",
         skills=[Skill("Rhyme", "", input_schema={"properties": {"any": {}}, "required": []}), Skill("Chat", "\u2028")],
-        extensions=[Extension("urn:x", params={"😀": 0, "\ufb33": [0.5, 1e21, 2**60, "", None, False]})],
+        extensions=[Extension("urn:x", params={"😀": 0, "\ufb33": [0.5, 1e21, 12345678901234567000, "", None, False]})],
     )

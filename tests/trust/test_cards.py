@@ -42,6 +42,28 @@ async def test_the_served_card_verifies_with_the_served_keys(serve):
     verify(ParseDict(card, AgentCard(), ignore_unknown_fields=True))
 
 
+@pytest.mark.parametrize("signed", [False, True])
+async def test_a_caller_who_names_1_0_gets_no_legacy_fields(serve, signed):
+    server = await serve(guarded() if signed else awkward(), signing_keys=[key()] if signed else [])
+    cards, tags = {}, {}
+    for version in ("", "0.3", "99.0", "1.0", "1.0.1"):
+        async with aiohttp.request("GET", server.http_url + CARD, headers={"A2A-Version": version}) as response:
+            assert response.headers["Vary"] == "A2A-Version"
+            cards[version], tags[version] = await response.json(), response.headers["ETag"]
+    dual, pure = cards[""], cards["1.0"]
+    assert cards["0.3"] == cards["99.0"] == dual and dual["protocolVersion"] == "0.3.0"
+    assert cards["1.0.1"] == pure and tags["1.0"] != tags[""]
+    assert ParseDict(pure, AgentCard()) == ParseDict(dual, AgentCard(), ignore_unknown_fields=True)
+    if signed:
+        assert await verify_card(pure, key()) == {name: pure[name] for name in pure if name != "signatures"}
+        create_signature_verifier(lambda *_: key().as_pem(), ["ES256"])(ParseDict(pure, AgentCard()))
+
+
+async def test_a_signed_card_with_schemes_keeps_the_fields_that_javascript_needs_to_verify_it(serve):
+    server = await serve(awkward(), signing_keys=[key()])
+    assert await fetch(server, CARD, **{"A2A-Version": "1.0"}) == await fetch(server, CARD)
+
+
 async def test_a_caller_cannot_get_their_own_host_signed(serve):
     server = await serve(guarded(), signing_keys=[key()], trusted_proxies=["127.0.0.1"])
     card = await fetch(server, CARD, **{"Host": "theirs.localhost", "X-Forwarded-Host": "theirs.example"})
@@ -168,5 +190,6 @@ async def test_an_extended_card_differs_by_tenant_and_is_signed(serve, stack, sh
 
 
 async def test_an_agent_without_the_hook_has_no_extended_card(serve, connect):
-    with refused("UNSUPPORTED_OPERATION"):
-        await connect(await serve(guarded())).call("GetExtendedAgentCard", {})
+    caller = connect(await serve(guarded()))
+    with refused({"1.0": "UNSUPPORTED_OPERATION", "0.3": "EXTENDED_AGENT_CARD_NOT_CONFIGURED"}[caller.version]):
+        await caller.call("GetExtendedAgentCard", {})

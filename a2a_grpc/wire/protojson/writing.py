@@ -1,6 +1,7 @@
 """Messages as JSON values."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import asdict, is_dataclass
 from datetime import UTC, datetime, timedelta
 from functools import cache, lru_cache
 from typing import Any, TypeAlias
@@ -22,7 +23,25 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def dumps(message: Message) -> bytes:
-    return orjson.dumps(to_json(message))
+    return dump_json(to_json(message))
+
+
+def dump_json(value: object) -> bytes:
+    """For any JSON that may hold data or metadata, whose integers can be longer than orjson's 64 bits."""
+    try:
+        return orjson.dumps(value)
+    except orjson.JSONEncodeError:
+        return orjson.dumps(_with_integers_written(value))
+
+
+def _with_integers_written(value: object) -> object:
+    if is_dataclass(value) and not isinstance(value, type):
+        value = asdict(value)
+    if isinstance(value, dict):
+        return {key: _with_integers_written(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [_with_integers_written(item) for item in value]
+    return orjson.Fragment(str(value)) if type(value) is int else value
 
 
 def to_json(message: Message) -> Json:

@@ -1,0 +1,90 @@
+"""Numbers travel as doubles, and keep the digits that JavaScript and Go give them."""
+
+import json
+import math
+
+import pytest
+from google.protobuf.struct_pb2 import Value
+
+from a2a_grpc import Agent, InputRequired, Skill
+from a2a_grpc.values import read_value, write_value
+from a2a_grpc.wire.protojson import dump_json
+from tests.support.callers import CALLERS, GrpcCaller, JsonRpcCaller
+from tests.support.tasks import collect, output, refused, state, status_text
+from tests.test_bad_input import post
+from tests.test_push import LOCAL, Receiver, inline, listen
+from tests.wire.samples import seeded
+
+WRITTEN = [1799064203123000000, 12345678901234567000, 25000000000000000000, -9223372036854776000, 10**21 - 100_000]
+
+
+async def test_they_come_back_and_reach_the_handler_with_the_same_digits(serve, connect):
+    async def mirror(ctx):
+        yield ctx.data
+        yield str([ctx.data["n"], ctx.metadata["n"]])
+
+    server, data = await serve(mirror), {"n": WRITTEN}
+    caller = connect(server)
+    task = await caller.send({"data": data}, metadata=data)
+    assert output(task) == str([WRITTEN, WRITTEN])
+    events = await collect(caller.send_stream({"data": data}, metadata=data))
+    (streamed, *_) = (event["artifactUpdate"]["artifact"] for event in events if "artifactUpdate" in event)
+    shown = [float(number) for number in WRITTEN] if isinstance(caller, GrpcCaller) else WRITTEN
+    for artifact in (task["artifacts"][0], streamed):
+        assert artifact["parts"][0]["data"] == {"n": shown}
+    async with JsonRpcCaller(server) as reader:
+        assert repr((await reader.get(task["id"]))["history"][0]["metadata"]) == repr(data)
+
+
+@pytest.mark.parametrize("kind", [kind for kind in CALLERS if "jsonrpc" in kind.name], ids=lambda kind: kind.name)
+async def test_webhooks_get_the_same_digits(serve, stack, kind):
+    receiver = Receiver()
+    url = await listen(stack, receiver.handle)
+    async with kind(await serve(lambda ctx: {"n": WRITTEN}, push=LOCAL)) as caller:
+        await caller.send("go", configuration=inline(f"{url}/a"))
+        events = await receiver.sees("a", "COMPLETED" if kind.version == "1.0" else "completed")
+    assert json.dumps(WRITTEN) in json.dumps(events)
+
+
+async def test_a_jsonrpc_id_keeps_its_digits(serve):
+    body = b'{"jsonrpc":"2.0","id":25000000000000000001,"method":"ListTasks"}'
+    _, reply = await post(await serve(lambda ctx: ""), body)
+    assert reply["id"] == 25000000000000000001 and reply["result"]["tasks"] == []
+
+
+async def test_an_answer_given_as_text_keeps_its_digits_or_is_refused(serve):
+    async def ask(ctx):
+        if ctx.answer is None:
+            raise InputRequired("How many?", schema={"type": "integer", "maximum": 10**20})
+        return repr(ctx.answer)
+
+    async with JsonRpcCaller(await serve(ask)) as caller:
+        for number in WRITTEN[:4]:
+            task_id = (await caller.send("go"))["id"]
+            with refused("INVALID_PARAMS", "message.parts[0].text") as caught:
+                await caller.send(str(number + 1), taskId=task_id)
+            assert "keep its digits" in caught.value.text
+            assert output(await caller.send(str(number), taskId=task_id)) == str(number)
+
+
+async def test_a_skills_schema_may_hold_them(serve):
+    agent = Agent("Exact", "Takes one number", skills=[Skill("Take", "", input_schema={"const": WRITTEN[2]})])
+    agent.handler(lambda ctx: "taken")
+    async with JsonRpcCaller(await serve(agent)) as caller:
+        assert output(await caller.send({"data": WRITTEN[2]})) == "taken"
+        with refused("INVALID_PARAMS"):
+            await caller.send({"data": WRITTEN[1]})
+
+
+async def test_a_handlers_integer_is_not_changed_either(serve):
+    async with JsonRpcCaller(await serve(lambda ctx: {"n": 2**60})) as caller:
+        task = await caller.send("go")
+    assert state(task) == "FAILED" and "data.n" in status_text(task)
+
+
+def test_every_double_reads_as_a_number_that_writes_it_again():
+    for rng in seeded(3000):
+        double = rng.choice([-1, 1]) * math.ldexp(1 + rng.getrandbits(52) / 2**52, rng.randint(48, 75))
+        number = json.loads(dump_json(read_value(Value(number_value=double))))
+        write_value(again := Value(), number)
+        assert again.number_value == double and repr(read_value(again)) == repr(number)
