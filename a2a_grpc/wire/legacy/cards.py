@@ -1,8 +1,6 @@
 """A card's 0.3 fields, which can stand beside its 1.0 fields in one JSON document."""
 
-from typing import Any
-
-from a2a_grpc.wire.legacy.reshape import as_array, as_object, change, each, rename
+from a2a_grpc.wire.legacy.reshape import as_object, change, each, rename
 from a2a_grpc.wire.operations import LEGACY
 from a2a_grpc.wire.protojson import Json
 
@@ -59,8 +57,15 @@ def upgrade_card(source: object) -> Json:
     One that lists supportedInterfaces is a 1.0 card, and its 0.3 fields are passed over: most signatures omit them.
     """
     card = as_object(source)
-    if card.get("supportedInterfaces") or card.get("supported_interfaces"):
-        return card
+    if not (card.get("supportedInterfaces") or card.get("supported_interfaces")):
+        _move_legacy_fields(card)
+    # Some 1.0 cards keep the shapes of 0.3 inside these.
+    change(card, "securitySchemes", lambda schemes: {k: _upgrade_scheme(v) for k, v in as_object(schemes).items()})
+    change(card, "skills", each(_upgrade_requirements))
+    return _upgrade_requirements(card)
+
+
+def _move_legacy_fields(card: Json) -> None:
     change(card, "additionalInterfaces", each(as_object))
     main = {"url": card.get("url"), "transport": card.get("preferredTransport")}
     card["supportedInterfaces"] = interfaces = []
@@ -71,28 +76,29 @@ def upgrade_card(source: object) -> Json:
     if card.get("supportsAuthenticatedExtendedCard") is True:
         change(card, "capabilities", as_object)
         card["capabilities"] = {**(card.get("capabilities") or {}), "extendedAgentCard": True}
-    change(card, "securitySchemes", lambda schemes: {k: _upgrade_scheme(v) for k, v in as_object(schemes).items()})
-    change(card, "skills", each(_upgrade_security))
-    return _upgrade_security(card)
+    change(card, "skills", each(as_object))
+    for holder in (card, *(card.get("skills") or ())):
+        rename(holder, "securityRequirements", "security")
 
 
 def _upgrade_scheme(source: object) -> Json:
     scheme = as_object(source)
+    if any(scheme.get(key) is not None for key in _SCHEME_TYPES):
+        return scheme
     rename(scheme, "location", "in")
     if isinstance(flows := scheme.get("flows"), dict):  # 1.0 has room for one
         scheme["flows"] = dict([(name, flow) for name, flow in flows.items() if flow is not None][:1])
     return next(({key: scheme} for key, kind in _SCHEME_TYPES.items() if kind == scheme.get("type")), scheme)
 
 
-def _upgrade_security(source: object) -> Json:
+def _upgrade_requirements(source: object) -> Json:
     holder = as_object(source)
-    change(holder, "security", each(_upgrade_requirement))
-    rename(holder, "securityRequirements", "security")
+    change(holder, "securityRequirements", each(_upgrade_requirement))
     return holder
 
 
-def _upgrade_requirement(source: object) -> Any:
+def _upgrade_requirement(source: object) -> Json:
+    """In 0.3 it is the bare map from schemes to scopes."""
     requirement = as_object(source)
-    if isinstance(requirement.get("schemes"), dict):  # the ProtoJSON form, which 1.0 kept
-        return requirement
-    return {"schemes": {name: {"list": as_array(scopes)} for name, scopes in requirement.items()}}
+    wrapped = "schemes" in requirement and not isinstance(requirement["schemes"], list)
+    return requirement if wrapped else {"schemes": requirement}

@@ -13,10 +13,12 @@ from google.protobuf.message import Message
 from google.protobuf.struct_pb2 import Struct
 from google.protobuf.timestamp_pb2 import Timestamp
 
+from a2a_grpc import types as pb
 from a2a_grpc.errors import InvalidParams, ParseError
 from a2a_grpc.limits import MAX_NESTING
 from a2a_grpc.values import NOT_UNICODE, write_struct, write_value
 from a2a_grpc.wire.protojson.fields import map_values
+from a2a_grpc.wire.protojson.lenient import mend
 
 M = TypeVar("M", bound=Message)
 Converter: TypeAlias = Callable[[Any], Any]
@@ -26,6 +28,8 @@ _DIGITS_AS_ZEROS = bytes(ord("0") if chr(byte) in "0123456789" else ord(" ") for
 _LONG_NUMBER = b"0" * 19
 _STANDARD_ALPHABET = str.maketrans("-_", "+/")
 _INTEGER = re.compile(r"-?[0-9]{1,20}")
+# A caller can correct a request that we refuse. Nobody can correct what another agent sends, so these are mended.
+_FROM_AGENTS = frozenset({pb.AgentCard, pb.ListTasksResponse, pb.SendMessageResponse, pb.StreamResponse, pb.Task})
 
 
 def loads(document: bytes) -> Any:
@@ -45,7 +49,14 @@ def loads(document: bytes) -> Any:
 
 def from_json(value: object, kind: type[M]) -> M:
     message = kind()
-    _filler(message.DESCRIPTOR)(message, value)
+    fill = _filler(message.DESCRIPTOR)
+    try:
+        fill(message, value)
+    except InvalidParams:
+        if kind not in _FROM_AGENTS:
+            raise
+        message = kind()
+        fill(message, mend(value, message.DESCRIPTOR))
     return message
 
 
