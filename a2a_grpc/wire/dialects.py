@@ -19,6 +19,7 @@ from a2a_grpc.wire.legacy.calls import JSONRPC_SHAPES, REST_SHAPES, Shape
 from a2a_grpc.wire.legacy.cards import as_legacy_protojson
 from a2a_grpc.wire.legacy.content import JSONRPC_CONTENT, REST_CONTENT, Content
 from a2a_grpc.wire.legacy.messages import READ, WRITE, read_send_request, write_send_request
+from a2a_grpc.wire.legacy.replies import CURRENT_REPLIES
 from a2a_grpc.wire.operations import CURRENT, LEGACY, OPERATIONS, SERVICE_NAME, Operation
 from a2a_grpc.wire.protobuf import parse
 from a2a_grpc.wire.protojson import from_json, to_json
@@ -71,8 +72,26 @@ _LEGACY_NAMES = {
 _FINAL = {"SubscribeToTask": TERMINAL, "SendStreamingMessage": TERMINAL | {INPUT_REQUIRED}}
 
 
+def _read_json_event(value: Any) -> pb.StreamResponse:
+    try:  # a chunk of text, the usual event, needs no reshaping
+        (part,) = value["artifactUpdate"]["artifact"]["parts"]
+        plain = part["text"] is not None
+    except (KeyError, TypeError, ValueError):
+        plain = False
+    return from_json(value if plain else CURRENT_REPLIES.read_event(value), pb.StreamResponse)
+
+
+_JSON_REPLY_READERS: dict[type[Message], Callable[[Any], Message]] = {
+    Empty: lambda _: Empty(),
+    pb.StreamResponse: _read_json_event,
+    pb.SendMessageResponse: lambda value: from_json(CURRENT_REPLIES.read_event(value), pb.SendMessageResponse),
+    pb.Task: lambda value: from_json(CURRENT_REPLIES.read_task(value), pb.Task),
+    pb.ListTasksResponse: lambda value: from_json(CURRENT_REPLIES.read_page(value), pb.ListTasksResponse),
+}
+
+
 def _json(kind: type[Message]) -> Codec:
-    return Codec(lambda value: Empty() if kind is Empty else from_json(value, kind), to_json)
+    return Codec(_JSON_REPLY_READERS.get(kind, lambda value: from_json(value, kind)), to_json)
 
 
 def _protobuf(kind: type[Message]) -> Codec:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from a2a_grpc.errors import InvalidParams
 from a2a_grpc.wire.legacy.cards import add_legacy_fields, upgrade_card
 from a2a_grpc.wire.legacy.content import JSONRPC_CONTENT, REST_CONTENT, Content
+from a2a_grpc.wire.legacy.replies import JSONRPC_REPLIES, REST_REPLIES, Replies
 from a2a_grpc.wire.legacy.reshape import Reshape, as_array, as_object, change, each, rename
 from a2a_grpc.wire.protojson import Json
 
@@ -164,7 +165,7 @@ def _change_configs(reshape: Reshape, source: object) -> Json:
     return page
 
 
-def _operations(content: Content, send: Shape, task_id: Shape) -> dict[str, tuple[Shape, Shape]]:
+def _operations(content: Replies, send: Shape, task_id: Shape) -> dict[str, tuple[Shape, Shape]]:
     event, task = Shape(content.read_event, content.write_event), Shape(content.read_task, content.write_task)
     return {
         "SendMessage": (send, event),
@@ -189,7 +190,7 @@ _CONFIG_NAME = Shape(_read_config_name, lambda ids: {"name": _config_name(ids)})
 # By the operation's 1.0 name: the shapes of its request and of its reply.
 JSONRPC_SHAPES = {
     **_operations(
-        JSONRPC_CONTENT, _send_request(JSONRPC_CONTENT, "pushNotificationConfig", blocks_by_default=True), _SAME
+        JSONRPC_REPLIES, _send_request(JSONRPC_CONTENT, "pushNotificationConfig", blocks_by_default=True), _SAME
     ),
     "CreateTaskPushNotificationConfig": (_CONFIG, _CONFIG),
     "GetTaskPushNotificationConfig": (_CONFIG_IDS, _CONFIG),
@@ -205,7 +206,7 @@ JSONRPC_SHAPES = {
 REST_SHAPES = {
     # ProtoJSON leaves a false `blocking` out.
     **_operations(
-        REST_CONTENT,
+        REST_REPLIES,
         _send_request(REST_CONTENT, "pushNotification", blocks_by_default=False),
         _named_task("name", "id"),
     ),

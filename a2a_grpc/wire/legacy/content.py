@@ -2,6 +2,7 @@
 
 JSON-RPC has shapes of its own, tagged with `kind`. REST has the ProtoJSON of the 0.3 schema.
 The `write_` methods change their argument. The `read_` methods do not, and take any JSON at all.
+Only messages are read here, as a server gets them. Tasks and events are read in replies.py.
 """
 
 from typing import Any
@@ -15,14 +16,15 @@ from a2a_grpc.wire.protojson import Json
 WRAPPED = "data_part_compat"
 
 _KINDS = {"task": "task", "message": "message", "statusUpdate": "status-update", "artifactUpdate": "artifact-update"}
-_PAYLOADS = {kind: key for key, kind in _KINDS.items()}
-_ROLES = {"ROLE_USER": "user", "ROLE_AGENT": "agent"}
-_STATES = {name: name.removeprefix("TASK_STATE_").lower().replace("_", "-") for name in pb.TaskState.keys()}  # noqa: SIM118
-_STATES["TASK_STATE_UNSPECIFIED"] = "unknown"
+PAYLOADS = {kind: key for key, kind in _KINDS.items()}
+ROLES = {"ROLE_USER": "user", "ROLE_AGENT": "agent"}
+STATES = {name: name.removeprefix("TASK_STATE_").lower().replace("_", "-") for name in pb.TaskState.keys()}  # noqa: SIM118
+STATES["TASK_STATE_UNSPECIFIED"] = "unknown"
+REST_STATES = {"TASK_STATE_CANCELED": "TASK_STATE_CANCELLED"}
 
 
-def _enum_reader(names: dict[str, str], *, closed: bool) -> Reshape:
-    by_old = {old: new for new, old in names.items()}
+def enum_reader(*tables: dict[str, str], closed: bool) -> Reshape:
+    by_old = {old: new for names in tables for new, old in names.items()}
 
     def read(value: object) -> object:
         if isinstance(value, str) and value in by_old:
@@ -37,11 +39,10 @@ def _enum_reader(names: dict[str, str], *, closed: bool) -> Reshape:
 class Content:
     def __init__(self, *, tagged: bool) -> None:
         self._tagged = tagged
-        self._roles = _ROLES if tagged else {}
-        self._states = _STATES if tagged else {"TASK_STATE_CANCELED": "TASK_STATE_CANCELLED"}
+        self._roles = ROLES if tagged else {}
+        self._states = STATES if tagged else REST_STATES
         self._bytes, self._uri = ("bytes", "uri") if tagged else ("fileWithBytes", "fileWithUri")
-        self._read_role = _enum_reader(self._roles, closed=tagged)
-        self._read_state = _enum_reader(self._states, closed=tagged)
+        self._read_role = enum_reader(self._roles, closed=tagged)
         self._read_parts = each(self._read_part)
 
     # Writing
@@ -69,7 +70,7 @@ class Content:
         parts = [self._write_part(part) for part in message.pop("parts")]
         if self._tagged:
             message["kind"], message["parts"] = "message", parts
-            message["role"] = _ROLES.get(message["role"], message["role"])
+            message["role"] = ROLES.get(message["role"], message["role"])
         else:
             message["content"] = parts
             message.pop("referenceTaskIds", None)
@@ -149,48 +150,6 @@ class Content:
             message["parts"] = message.pop("content", None)
         change(message, "parts", self._read_parts)
         return message
-
-    def _read_artifact(self, source: object) -> Json:
-        artifact = as_object(source)
-        change(artifact, "parts", self._read_parts)
-        return artifact
-
-    def _read_status(self, source: object) -> Json:
-        status = as_object(source)
-        rename(status, "message", "update")
-        change(status, "state", self._read_state)
-        change(status, "message", self.read_message)
-        return status
-
-    def read_task(self, source: object) -> Json:
-        task = as_object(source)
-        change(task, "status", self._read_status)
-        change(task, "artifacts", each(self._read_artifact))
-        change(task, "history", each(self.read_message))
-        return task
-
-    def _read_update(self, source: object) -> Json:
-        update = as_object(source)
-        change(update, "status", self._read_status)
-        change(update, "artifact", self._read_artifact)
-        return update
-
-    def read_event(self, source: object) -> Json:
-        event = as_object(source)
-        if self._tagged:
-            kind = event.get("kind")
-            if not (isinstance(kind, str) and kind in _PAYLOADS):
-                raise InvalidParams(f"must be one of {', '.join(_PAYLOADS)}", field="kind")
-            event = {_PAYLOADS[kind]: event}
-        else:
-            rename(event, "message", "msg")
-            rename(event, "statusUpdate", "status_update")
-            rename(event, "artifactUpdate", "artifact_update")
-        change(event, "task", self.read_task)
-        change(event, "message", self.read_message)
-        change(event, "statusUpdate", self._read_update)
-        change(event, "artifactUpdate", self._read_update)
-        return event
 
 
 JSONRPC_CONTENT = Content(tagged=True)
