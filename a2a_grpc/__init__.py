@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from a2a_grpc.client.runs import Run as Run
     from a2a_grpc.client.runs import Stream as Stream
     from a2a_grpc.errors import A2AError as A2AError
+    from a2a_grpc.errors import CallTimeout as CallTimeout
     from a2a_grpc.errors import ConfigurationError as ConfigurationError
     from a2a_grpc.errors import PermissionDenied as PermissionDenied
     from a2a_grpc.errors import RemoteError as RemoteError
@@ -73,7 +74,7 @@ _PUBLIC = {
     "client.delegation": "Delegate",
     "client.runs": "Run Stream",
     "errors": "A2AError ConfigurationError PermissionDenied Unauthenticated UntrustedCard "
-    "RemoteError TaskCanceled TaskFailed TaskRejected",
+    "CallTimeout RemoteError TaskCanceled TaskFailed TaskRejected",
     "limits": "Limits",
     "push.receiver": "PushReceiver",
     "push.settings": "Push",

@@ -66,6 +66,8 @@ class PermissionDenied(A2AError, codes=("PERMISSION_DENIED", -32000, "PERMISSION
 class TooLarge(A2AError, codes=("TOO_LARGE", -32000, "RESOURCE_EXHAUSTED", 413)): ...
 class Overloaded(A2AError, codes=("RESOURCE_EXHAUSTED", -32000, "RESOURCE_EXHAUSTED", 429)): ...
 class Unavailable(A2AError, codes=("UNAVAILABLE", -32000, "UNAVAILABLE", 503)): ...
+# Unlike its base, it promises that the request changed nothing, so that any caller may send it again.
+class NotAccepted(Unavailable, codes=("NOT_ACCEPTED", -32000, "UNAVAILABLE", 503)): ...
 # fmt: on
 
 
@@ -83,6 +85,7 @@ class RemoteError(Exception):
     field = ""
     retry_after: float | None = None
     challenge = ""  # the WWW-Authenticate header
+    not_accepted = False  # the agent was unavailable, and said that the request changed nothing
 
     def __init__(self, message: str, reason: str = "INTERNAL_ERROR", *, sent: bool = True, task_id: str = "") -> None:
         super().__init__(message)
@@ -97,6 +100,17 @@ class RemoteError(Exception):
 
     def __str__(self) -> str:
         return f"{self.message} ({self.reason}{f', task {self.task_id}' if self.task_id else ''})"
+
+
+class CallTimeout(TimeoutError):
+    """A call's `timeout` passed. The task goes on, and `task_id` is empty only if the agent has not named one."""
+
+    def __init__(self, task_id: str = "") -> None:
+        super().__init__(task_id)
+        self.task_id = task_id
+
+    def __str__(self) -> str:
+        return f"timed out (task {self.task_id})" if self.task_id else "timed out"
 
 
 class TaskFailed(RemoteError):

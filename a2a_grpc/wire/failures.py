@@ -11,7 +11,7 @@ from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import DecodeError
 from google.rpc import error_details_pb2, status_pb2
 
-from a2a_grpc.errors import BY_REASON, RemoteError
+from a2a_grpc.errors import BY_REASON, NotAccepted, RemoteError
 
 _BY_JSONRPC_CODE = {kind.jsonrpc_code: reason for reason, kind in BY_REASON.items() if kind.jsonrpc_code != -32000}
 _BY_NAME = {reason.replace("_", ""): reason for reason, kind in BY_REASON.items() if kind.jsonrpc_code != -32000}
@@ -82,6 +82,8 @@ def read_grpc_error(status: str, message: str, status_bytes: bytes) -> RemoteErr
 def _add_details(error: RemoteError, details: Any) -> None:
     for detail in details if isinstance(details, list) else [details]:
         match detail:
+            case {"reason": NotAccepted.reason}:
+                error.reason, error.not_accepted = "UNAVAILABLE", True
             case {"reason": str(reason)} if reason in BY_REASON:
                 error.reason = reason
             case {"details": list(inner)}:  # in 0.3, where `data` must be an object
