@@ -1,6 +1,9 @@
 """Builds a task from its events, and works out what a later snapshot adds to it."""
 
+from collections.abc import KeysView
+
 from a2a_grpc import types as pb
+from a2a_grpc.errors import RemoteError
 from a2a_grpc.state.fold import GrowingArtifact
 from a2a_grpc.state.parts import cut, spell
 from a2a_grpc.state.records import is_plain_text
@@ -16,9 +19,13 @@ class Assembly:
         # The artifact id and text of the event just taken in, if it only adds text. It spares a second reading.
         self.chunk: tuple[str, str] | None = None
         self._artifacts: dict[str, GrowingArtifact] = {}
-        self._rest = pb.Task()  # history and metadata, as of the last snapshot
+        self._rest = pb.Task()  # metadata, and history as of the last snapshot
         if known is not None:
             self.catch_up(known)
+
+    @property
+    def artifact_ids(self) -> KeysView[str]:
+        return self._artifacts.keys()
 
     def task(self) -> pb.Task:
         task = pb.Task(id=self.task_id, context_id=self.context_id, status=self.status)
@@ -32,10 +39,12 @@ class Assembly:
         artifact_id, self.chunk = artifact.artifact_id, None
         growing = self._artifacts.get(artifact_id)
         if growing is None or not update.append:
+            if growing and not artifact_id:
+                raise senseless("artifacts without ids, which may add to or replace one another")
+            self._check_ids(update)
             update.append = False  # some agents mark their first chunk too
             growing = self._artifacts[artifact_id] = GrowingArtifact([])
             growing.add(artifact, append=False)
-            self.task_id, self.context_id = self.task_id or update.task_id, self.context_id or update.context_id
             return
         parts = artifact.parts
         # The usual chunk, without the general way's cost.
@@ -46,24 +55,38 @@ class Assembly:
             growing.add(artifact, append=True)
 
     def add_status(self, update: pb.TaskStatusUpdateEvent) -> None:
+        self._check_ids(update)
         self.status = update.status
+        if update.HasField("metadata"):
+            self._rest.metadata.MergeFrom(update.metadata)
+
+    def _check_ids(self, update: pb.TaskArtifactUpdateEvent | pb.TaskStatusUpdateEvent) -> None:
         self.task_id, self.context_id = self.task_id or update.task_id, self.context_id or update.context_id
+        if update.task_id not in (self.task_id, ""):
+            raise senseless("an update to another task")
 
     def catch_up(self, snapshot: pb.Task) -> list[pb.StreamResponse]:
         """Takes in a snapshot, and gives the events that lead to it from what was known."""
         self.task_id, self.context_id = snapshot.id, snapshot.context_id
-        self._rest = pb.Task(history=snapshot.history, metadata=snapshot.metadata or None)
-        events = []
-        for artifact in snapshot.artifacts:
+        metadata = snapshot.metadata or self._rest.metadata or None
+        self._rest = pb.Task(history=snapshot.history, metadata=metadata)
+        events = self.catch_up_output(snapshot)
+        if is_news(snapshot.status, self.status):
+            change = pb.TaskStatusUpdateEvent(task_id=self.task_id, context_id=self.context_id, status=snapshot.status)
+            self.add_status(change)
+            events.append(pb.StreamResponse(status_update=change))
+        return events
+
+    def catch_up_output(self, snapshot: pb.Task) -> list[pb.StreamResponse]:
+        artifacts, events = snapshot.artifacts[:], []
+        if len({artifact.artifact_id for artifact in artifacts}) < len(artifacts):
+            raise senseless("a task whose artifacts share an id")
+        for artifact in artifacts:
             if update := self._difference(artifact):
                 update.task_id, update.context_id = self.task_id, self.context_id
                 self.add_output(update)
                 events.append(pb.StreamResponse(artifact_update=update))
         self.chunk = None
-        if not _same_status(snapshot.status, self.status):
-            change = pb.TaskStatusUpdateEvent(task_id=self.task_id, context_id=self.context_id, status=snapshot.status)
-            self.add_status(change)
-            events.append(pb.StreamResponse(status_update=change))
         return events
 
     def _difference(self, artifact: pb.Artifact) -> pb.TaskArtifactUpdateEvent | None:
@@ -71,16 +94,32 @@ class Assembly:
         update = pb.TaskArtifactUpdateEvent(artifact=artifact)
         if growing := self._artifacts.get(artifact.artifact_id):
             growing.write(artifact.artifact_id, held := pb.Artifact())
-            before, after = spell(held.parts), spell(artifact.parts)
-            if before == after:
+            before, after, header = spell(held.parts), spell(artifact.parts), _header(artifact)
+            if before == after and _header(held) == header:
                 return None
-            if after.startswith(before):
+            if after.startswith(before) and _header(held, artifact) == header:  # an append cannot take anything away
                 update.append = True
                 del update.artifact.parts[:]
-                update.artifact.parts.extend(cut(artifact.parts, len(before), len(after)))
+                added = list(cut(artifact.parts, len(before), len(after)))
+                update.artifact.parts.extend(added or [pb.Part(text="")])
         return update
 
 
-def _same_status(one: pb.TaskStatus, other: pb.TaskStatus) -> bool:
-    """Some servers stamp the event and the stored task separately, so times are not compared."""
-    return one.state == other.state and one.message.message_id == other.message.message_id
+def _header(*appended: pb.Artifact) -> pb.Artifact | None:
+    """The name, description, metadata and extensions that these pieces of one artifact come to."""
+    growing = GrowingArtifact([])
+    for artifact in appended:
+        growing.add(artifact, append=True)
+    return growing.header
+
+
+def is_news(status: pb.TaskStatus, known: pb.TaskStatus) -> bool:
+    """Some servers stamp the event and the stored task separately, or store no message, and neither is a change."""
+    if status.state != known.state:
+        return True
+    said, before = status.message, known.message
+    return status.HasField("message") and (said.message_id != before.message_id or said.parts != before.parts)
+
+
+def senseless(what: str) -> RemoteError:
+    return RemoteError(f"the agent sent {what}", "INVALID_AGENT_RESPONSE")

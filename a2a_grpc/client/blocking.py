@@ -127,6 +127,7 @@ class BlockingClient:
     def interface(self) -> pb.AgentInterface:
         return self._inner.interface
 
+    read_card = _twin(Client.read_card, wait_for)
     send = _twin(Client.send, _run)
     stream = _twin(Client.stream, _stream)
     watch = _twin(Client.watch, _stream)

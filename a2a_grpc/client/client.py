@@ -10,7 +10,7 @@ from a2a_grpc.arguments import as_list
 from a2a_grpc.client import runs
 from a2a_grpc.client.credentials import checked
 from a2a_grpc.client.discovery import Target, check_wishes, choose_interfaces, find_card
-from a2a_grpc.client.following import checked_task
+from a2a_grpc.client.interpreter import checked_task
 from a2a_grpc.client.link import Effort, Link, Settings
 from a2a_grpc.client.network import FilePath, Network
 from a2a_grpc.client.options import CallOptions, SendOptions, check_names, webhook_config
@@ -72,13 +72,19 @@ class Client:
 
     async def open(self) -> Self:
         if self._opened is None:
+            self.card = card = await self.read_card()
             options, effort = self._options, Effort(self.settings, {})
-            self.card, source = await find_card(self._target, effort, options.get("verify"))
-            if check := options.get("check_card"):
-                await _consult(check, self.card)
-            interfaces = choose_interfaces(self.card, source, options.get("binding"), options.get("version"), effort)
-            self._opened = self._opened or Link(self.card, interfaces, self.settings)
+            source = self._target if isinstance(self._target, str) else ""
+            interfaces = choose_interfaces(card, source, options.get("binding"), options.get("version"), effort)
+            self._opened = self._opened or Link(card, interfaces, self.settings)
         return self
+
+    async def read_card(self) -> pb.AgentCard | None:
+        """Fetches, verifies and checks the card. The client need not be open, so any interfaces will do."""
+        card = await find_card(self._target, Effort(self.settings, {}), self._options.get("verify"))
+        if check := self._options.get("check_card"):
+            await _consult(check, card)
+        return card
 
     async def close(self) -> None:
         if self._opened:
@@ -134,7 +140,7 @@ class Client:
         page_size: int | None = None,
         **options: Unpack[CallOptions],
     ) -> AsyncGenerator[Run, None]:
-        """The latest first. Pages are fetched as they are needed."""
+        """Each task once, the latest first. Pages are fetched as they are needed."""
         request = pb.ListTasksRequest(
             context_id=context_id,
             status=_state_named(state) if state else None,
@@ -143,9 +149,12 @@ class Client:
             history_length=history_length,
             page_size=page_size,
         )
+        given = set()  # a task that changes meanwhile may be on several pages
         async for page in self._pages("ListTasks", request, options):
-            for task in page.tasks:
-                yield Run(self.link, options, checked_task(task))
+            for task in map(checked_task, page.tasks):
+                if task.id not in given:
+                    given.add(task.id)
+                    yield Run(self.link, options, task)
 
     async def add_webhook(
         self, task_id: str, webhook: str | pb.TaskPushNotificationConfig, **options: Unpack[CallOptions]
@@ -175,7 +184,8 @@ class Client:
 
     async def _call(self, name: str, request: Any, options: Mapping[str, Any]) -> Any:
         check_names(options)
-        return await self.link.call(OPERATIONS[name], request, Effort(self.settings, options))
+        task_id = request.id if name == "GetTask" else getattr(request, "task_id", "")
+        return await self.link.call(OPERATIONS[name], request, Effort(self.settings, options, task_id))
 
     async def _pages(self, name: str, request: Any, options: CallOptions) -> AsyncGenerator[Any, None]:
         seen = set()

@@ -28,8 +28,9 @@ _BINDINGS = {
     "http+json": REST,
     "multiplex": MULTIPLEX,
 }
-# Over 0.3 gRPC and REST the SDKs disagree on how a file's bytes are encoded, so there JSON-RPC comes first.
-_BEST_FIRST = sorted(DIALECTS, key=lambda key: (key[1] == LEGACY, key[1] == LEGACY and key[0] != JSONRPC))
+# Over 0.3 gRPC and REST the SDKs disagree on how a file's bytes are encoded, and nothing shows which is meant.
+_SPOILS_FILES = (GRPC, LEGACY), (REST, LEGACY)
+_CARD_FIELDS = frozenset({"name", "supportedInterfaces", "supported_interfaces", "url"})
 
 
 class _Cached(NamedTuple):
@@ -57,18 +58,17 @@ def check_wishes(target: Target, binding: str | None, version: str | None) -> No
         raise ConfigurationError(f"there is no protocol version {version!r}; there are {known}")
 
 
-async def find_card(target: Target, effort: Effort, trusted: Any) -> tuple[pb.AgentCard | None, str]:
-    """The card, and the URL that the target is, if it is one. A gRPC address has no card."""
-    source = target if isinstance(target, str) else ""
+async def find_card(target: Target, effort: Effort, trusted: Any) -> pb.AgentCard | None:
+    """A gRPC address has no card."""
     if isinstance(target, str):
         if urlsplit(target).scheme.startswith("grpc"):
             if trusted is not None:
                 raise UntrustedCard("a grpc:// target has no card to verify; give the agent's HTTP address or its card")
-            return None, source
+            return None
         document = await _fetch(target, effort)
     elif isinstance(target, pb.AgentCard):
         if trusted is None:
-            return target, source
+            return target
         document = write_card(target)
     else:
         document = dict(target)
@@ -77,7 +77,7 @@ async def find_card(target: Target, effort: Effort, trusted: Any) -> tuple[pb.Ag
 
         document = await verify_card(document, trusted)
     try:
-        return read_card(document), source
+        return read_card(document)
     except A2AError as error:
         raise RemoteError(f"the agent's card is not valid: {error}", "INVALID_AGENT_RESPONSE", sent=False) from None
 
@@ -85,17 +85,32 @@ async def find_card(target: Target, effort: Effort, trusted: Any) -> tuple[pb.Ag
 async def _fetch(url: str, effort: Effort) -> Any:
     parts = urlsplit(url)._replace(fragment="")
     path = parts.path.rstrip("/")
-    places = [] if path.endswith(".json") else [parts._replace(path=f"{path}/.well-known/agent-card.json").geturl()]
-    places += [parts.geturl()] if path else []
+    places = [parts.geturl()] if path else []
+    if not path.endswith(".json"):
+        current, old = (
+            parts._replace(path=f"{path}/.well-known/{name}.json").geturl() for name in ("agent-card", "agent")
+        )
+        places = [current, *places, old]
+    refusals = []
     for place in places:
-        while True:
-            try:
-                if (document := await _download(place, effort)) is not None:
-                    return document
-                break
-            except RemoteError as error:
-                await effort.back_off(error, repeatable=True, known=False)
+        try:
+            if (document := await _download_with_retries(place, effort)) is not None:
+                return document
+        except RemoteError as error:
+            if error.transient or not error.sent:  # the host's trouble, and not this path's
+                raise
+            refusals.append(error)
+    if refusals:
+        raise next((each for each in refusals if each.reason == "UNAUTHENTICATED"), refusals[0])
     raise RemoteError(f"there is no agent card at {places[0].partition('?')[0]}", "NOT_FOUND", sent=False)
+
+
+async def _download_with_retries(url: str, effort: Effort) -> Any:
+    while True:
+        try:
+            return await _download(url, effort)
+        except RemoteError as error:
+            await effort.back_off(error, repeatable=True, known=False)
 
 
 async def _download(url: str, effort: Effort) -> Any:
@@ -124,13 +139,18 @@ async def _download(url: str, effort: Effort) -> Any:
     _cache.pop(key, None)
     if response.status == 304 and cached:
         document = cached.document
-    elif response.status in (404, 405) or (response.status == 200 and not isinstance(document, dict)):
+    elif response.status in (404, 405) or (response.status == 200 and not _is_card(document)):
         return None
     elif response.status != 200:
         raise read_json_error(document, response.status, response.headers)
     if not private:
         _remember(key, document, response.headers, cached.validators if cached and response.status == 304 else {})
     return document
+
+
+def _is_card(document: object) -> bool:
+    """Some hosts answer every path, with a page or with JSON of their own."""
+    return isinstance(document, dict) and not _CARD_FIELDS.isdisjoint(document)
 
 
 def _remember(key: object, document: Any, headers: Mapping[str, str], validators: dict[str, str]) -> None:
@@ -153,25 +173,41 @@ def _remember(key: object, document: Any, headers: Mapping[str, str], validators
 def choose_interfaces(
     card: pb.AgentCard | None, source: str, binding: str | None, version: str | None, effort: Effort
 ) -> list[pb.AgentInterface]:
-    """The best usable one of each binding, best first. Their URLs all have a scheme."""
+    """One usable interface of each binding, in the card's order. Their URLs all have a scheme."""
     bare = pb.AgentInterface(url=source, protocol_binding=GRPC, protocol_version=version or CURRENT)
     offered = card.supported_interfaces[:] if card else [bare]
     secure = any(url.lower().startswith("https:") for url in (source, *(each.url for each in offered)))
     pinned = _BINDINGS.get((binding or "").lower())
-    wanted = [key for key in (*_BEST_FIRST, (MULTIPLEX, CURRENT)) if key[0] == pinned] or _BEST_FIRST
+    wanted = [key for key in (*DIALECTS, (MULTIPLEX, CURRENT)) if key[0] == pinned] or list(DIALECTS)
     wanted = [key for key in wanted if key[1] == (version or key[1])]
     usable = [each for each in (_normal(given, secure) for given in offered) if each and _dialect(each) in wanted]
-    if effort.secret:  # if none is private, the first call says so
-        usable = [each for each in usable if effort.settings.network.is_private(Place.parse(each.url))] or usable
-    best: dict[str, pb.AgentInterface] = {}
-    for each in sorted(usable, key=lambda each: wanted.index(_dialect(each))):
-        best.setdefault(each.protocol_binding, each)
-    if not best:
+    if not usable:
         listed = ", ".join(f"{each.protocol_binding} {each.protocol_version} at {each.url}" for each in offered)
         asked = " ".join(filter(None, (binding, version))) or "usable"
         complaint = f"the agent has no {asked} interface; it offers {listed[:1000] or 'none'}"
         raise RemoteError(complaint, "UNSUPPORTED_OPERATION", sent=False)
-    return list(best.values())
+    usable = _private_enough(usable, source, effort)
+    usable = [each for each in usable if _dialect(each) not in _SPOILS_FILES] or usable
+    chosen: dict[str, pb.AgentInterface] = {}
+    for each in usable:
+        earlier = chosen.setdefault(each.protocol_binding, each)
+        if (earlier.protocol_version, each.protocol_version) == (LEGACY, CURRENT):
+            chosen[each.protocol_binding] = each
+    return list(chosen.values())
+
+
+def _private_enough(interfaces: list[pb.AgentInterface], source: str, effort: Effort) -> list[pb.AgentInterface]:
+    network = effort.settings.network
+    if source.lower().startswith("https:") and not network.allow_cleartext:
+        if secure := [each for each in interfaces if Place.parse(each.url).secure]:
+            return secure
+        raise ConfigurationError(
+            f"the card came over https, but calls would go to {Place.parse(interfaces[0].url)} in clear text; "
+            "have the agent name an address with TLS, or allow that with allow_cleartext"
+        )
+    if effort.secret:  # if none is private, the first call says so
+        return [each for each in interfaces if network.is_private(Place.parse(each.url))] or interfaces
+    return interfaces
 
 
 def _dialect(interface: pb.AgentInterface) -> tuple[str, str]:

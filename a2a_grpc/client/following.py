@@ -2,15 +2,16 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from typing import TypeAlias
 
 from a2a_grpc import types as pb
-from a2a_grpc.client.assembly import Assembly
+from a2a_grpc.client.assembly import Assembly, senseless
+from a2a_grpc.client.interpreter import Interpreter, checked_task, only_message
 from a2a_grpc.client.link import Effort, Link
-from a2a_grpc.errors import RemoteError
+from a2a_grpc.errors import CallTimeout, RemoteError
 from a2a_grpc.limits import STREAM_END_SECONDS
-from a2a_grpc.state.machine import AT_REST, AUTH_REQUIRED, TERMINAL, TRANSITIONS, WAITING
+from a2a_grpc.state.machine import AT_REST, AUTH_REQUIRED, COMPLETED, TERMINAL
 from a2a_grpc.wire.operations import LEGACY, OPERATIONS
 
 Events: TypeAlias = AsyncGenerator[pb.StreamResponse, None]
@@ -21,20 +22,14 @@ SEND, GET = OPERATIONS["SendMessage"], OPERATIONS["GetTask"]
 _STREAM, _SUBSCRIBE = OPERATIONS["SendStreamingMessage"], OPERATIONS["SubscribeToTask"]
 
 
-def checked_task(task: pb.Task) -> pb.Task:
-    if task.status.state not in TRANSITIONS or not task.id:
-        raise RemoteError("the agent's reply is not a task with an id and a known state", "INVALID_AGENT_RESPONSE")
-    return task
-
-
 class Follower:
     _effort: Effort
 
     def __init__(self, link: Link, assembly: Assembly, *, to_end: bool = False) -> None:
         self._link, self._assembly = link, assembly
         self._rests = TERMINAL if to_end else AT_REST
-        self._question: pb.TaskStatus | None = None  # one that was answered, until the agent moves on from it
-        self._unmoved = 0  # reads that still showed it
+        self._interpreter = Interpreter(assembly)
+        self._unmoved = 0  # reads that still showed a question which was answered
         # a2a-sdk 0.3 stores each event again for every subscriber, so a subscription would spoil the result.
         self._subscribes = link.streams and (link.interface.protocol_version != LEGACY or link.subscribes_exactly)
 
@@ -44,11 +39,18 @@ class Follower:
         It is one generator, with hooks for its two ends, because every layer costs time for each event.
         """
         assembly, exact, quiet = self._assembly, self._link.subscribes_exactly, 0
+        interpreter, rests = self._interpreter, self._rests
         self._effort, request, task_id = begin()
         own = request is not None  # a send's own stream ends when its run does, and misses nothing
         try:
             event, rest = await self._send(request, task_id) if request else (None, None)
+            if event is not None and event.HasField("message") and rest is None:
+                assembly.message = event.message
+                yield event
+                end()
+                return
             while True:
+                closing, closed_on_message, last = False, False, None
                 try:
                     while event is not None:
                         if event.HasField("artifact_update"):
@@ -57,37 +59,48 @@ class Follower:
                             assembly.add_output(event.artifact_update)
                             yield event
                         else:
-                            for news in self._take(event):
+                            for news in interpreter.take(event):
                                 yield news
+                            state = assembly.status.state
                             # Under AUTH_REQUIRED the run may be alive, waiting for a credential from elsewhere.
-                            if self._resting() and not (own and assembly.status.state == AUTH_REQUIRED):
-                                if rest and (own or assembly.status.state in TERMINAL):
-                                    await _let_end(rest)
-                                break
+                            if interpreter.is_in(rests) and not (closing or (own and state == AUTH_REQUIRED)):
+                                if not (rest and (own or state in TERMINAL)):
+                                    break
+                                rest, closing = _last_events(rest), True
+                        last = event
                         event = await anext(rest, None) if rest else None
+                    closed_on_message = own and last is not None and last.HasField("message")
                 except RemoteError as error:
                     if not (error.transient and assembly.task_id):
                         raise
                 finally:
                     if rest:
                         await rest.aclose()
-                if own and self._resting():
+                if own and interpreter.is_in(rests):
+                    if closing and not exact:
+                        for news in await self._unstreamed_output():
+                            yield news
                     break
-                if not own and quiet and not self._resting():
+                if not own and quiet and not interpreter.is_in(rests):
                     await self._effort.pause(min(quiet - 1, 4))
                 # The stored task has the last word: on some servers a subscription can miss or repeat an event.
                 own, task_id, self._effort.failures = False, assembly.task_id or task_id, 0
-                changes = self._take_snapshot(await self._get(task_id))
+                changes = interpreter.take_stored(await self._get(task_id))
                 for news in changes:
                     yield news
-                if self._resting():
+                if interpreter.is_in(rests):
                     break
+                if closed_on_message:  # some servers take that for the end, and leave the task running for ever
+                    raise senseless("a Message as the last event of a task that has not ended")
                 quiet = 1 if changes else quiet + 1
                 polls = not exact and any(change.HasField("artifact_update") for change in changes)
                 event, rest = (None, None) if polls else await self._subscribe(task_id)
+            interpreter.conclude()
         except RemoteError as error:
             error.task_id = assembly.task_id or task_id
             raise
+        except TimeoutError:
+            raise CallTimeout(assembly.task_id or task_id) from None
         end()
 
     async def _get(self, task_id: str) -> pb.Task:
@@ -98,22 +111,48 @@ class Follower:
         if task_id and not assembly.task_id:  # to tell what the answer leads to from what was there
             assembly.catch_up(await self._get(task_id))
         if task_id and not link.deduplicates:  # one that does takes the answer before it replies
-            self._question = assembly.status
+            self._interpreter.answered = assembly.status
         if link.streams:
             try:
-                return await link.call(_STREAM, request, self._effort, repeatable=link.deduplicates)  # type: ignore[no-any-return]
+                first, rest = await link.call(_STREAM, request, self._effort, repeatable=link.deduplicates)
             except RemoteError as error:
                 if link.has_card or error.reason != "UNSUPPORTED_OPERATION":
                     raise
+            else:
+                return await self._past_messages(first, rest) if first.HasField("message") else (first, rest)
         request.configuration.return_immediately = True
         response = await link.call(SEND, request, self._effort, repeatable=link.deduplicates)
         if response.HasField("message"):
             return pb.StreamResponse(message=response.message), None
         return pb.StreamResponse(task=response.task), None
 
+    async def _past_messages(self, first: pb.StreamResponse, rest: Events) -> Opened:
+        """A Message is the reply only if the stream closes with nothing else."""
+        messages = self._interpreter.messages
+        messages.append(first.message)
+        async for event in rest:
+            if not event.HasField("message"):
+                return event, rest
+            messages.append(event.message)
+        only_message(messages)
+        return first, None
+
+    async def _unstreamed_output(self) -> list[pb.StreamResponse]:
+        """Some agents stream only their statuses, and leave the output in the stored task."""
+        assembly = self._assembly
+        if assembly.status.state != COMPLETED or assembly.artifact_ids or not assembly.task_id:
+            return []
+        try:
+            stored = await self._get(assembly.task_id)
+        except RemoteError as error:
+            if error.transient or error.reason == "TOO_LARGE":
+                raise
+            return []  # it keeps no tasks, so the stream was all there is
+        return assembly.catch_up_output(stored)
+
     async def _subscribe(self, task_id: str) -> Opened:
         """Gives no stream where the task has to be polled."""
-        if self._question is not None:
+        if self._interpreter.answered is not None:
             self._unmoved += 1
             if self._unmoved > self._effort.settings.retries:
                 raise RemoteError("the agent shows no sign of having taken the answer", "UNAVAILABLE")
@@ -128,40 +167,21 @@ class Follower:
             self._subscribes = False
         return None, None
 
-    def _take(self, event: pb.StreamResponse) -> list[pb.StreamResponse]:
-        assembly, kind = self._assembly, event.WhichOneof("payload")
-        assembly.chunk = None
-        if kind == "task":
-            return self._take_snapshot(checked_task(event.task))
-        if kind == "message":
-            assembly.message = event.message
-        elif event.status_update.status.state not in TRANSITIONS:
-            return []
-        elif assembly.status.HasField("message") and event.status_update.status == assembly.status:
-            return []  # the opening Task had it already
-        else:
-            self._question = None
-            assembly.add_status(event.status_update)
-        return [event]
 
-    def _take_snapshot(self, task: pb.Task) -> list[pb.StreamResponse]:
-        question, status, first = self._question, task.status, not self._assembly.task_id
-        if question is not None:
-            same = status.state == question.state and status.message.message_id in ("", question.message.message_id)
-            if same and status.state in WAITING:
-                status.CopyFrom(question)
-            else:
-                self._question = None
-        news = self._assembly.catch_up(task)
-        return [pb.StreamResponse(task=task)] if first else news
+async def _last_events(rest: Events) -> Events:
+    """What follows the event at which a task rests: some agents send output, or the whole task, after it.
 
-    def _resting(self) -> bool:
-        assembly = self._assembly
-        return assembly.message is not None or (assembly.status.state in self._rests and self._question is None)
-
-
-async def _let_end(rest: Events) -> None:
-    """A stream that is read to its end leaves its connection for the next call."""
-    with suppress(TimeoutError, RemoteError):
-        async with asyncio.timeout(STREAM_END_SECONDS):
-            await anext(rest, None)
+    A stream that is read to its end also leaves its connection for the next call.
+    """
+    async with aclosing(rest):
+        while True:
+            try:
+                async with asyncio.timeout(STREAM_END_SECONDS):
+                    event = await anext(rest)
+            except (StopAsyncIteration, TimeoutError):
+                return
+            except RemoteError as error:
+                if error.reason in ("INVALID_AGENT_RESPONSE", "TOO_LARGE"):  # an event was lost
+                    raise
+                return
+            yield event

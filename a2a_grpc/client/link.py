@@ -12,15 +12,17 @@ from a2a_grpc import types as pb
 from a2a_grpc.client.credentials import ClientCredentials, Credentials, Headers, checked, headers_for
 from a2a_grpc.client.network import Network, Place
 from a2a_grpc.client.transports import Transport, open_transport
-from a2a_grpc.errors import RemoteError
+from a2a_grpc.errors import CallTimeout, RemoteError
 from a2a_grpc.limits import (
     DAY,
     FIRST_CONTACT_RETRIES,
     FIRST_RETRY_SECONDS,
     LONGEST_RETRY_AFTER,
     LONGEST_RETRY_SECONDS,
+    SILENT_INTERFACE_SECONDS,
 )
 from a2a_grpc.propagation import trace_headers
+from a2a_grpc.wire.multiplex import MULTIPLEX
 from a2a_grpc.wire.operations import EXACT_SUBSCRIPTION_EXTENSION, IDEMPOTENCY_EXTENSION, Operation
 
 # Headers with such names are treated as credentials.
@@ -43,10 +45,10 @@ class Settings:
 class Effort:
     """What one call by the user may spend, across all the requests that it takes."""
 
-    __slots__ = ("credentials", "deadline", "failures", "headers", "renewed", "secret", "sent", "settings")
+    __slots__ = ("credentials", "deadline", "failures", "headers", "renewed", "secret", "sent", "settings", "task_id")
 
-    def __init__(self, settings: Settings, options: Mapping[str, Any]) -> None:
-        self.settings = settings
+    def __init__(self, settings: Settings, options: Mapping[str, Any], task_id: str = "") -> None:
+        self.settings, self.task_id = settings, task_id
         self.credentials: Credentials | None = options.get("credentials")
         if self.credentials is None:
             self.credentials = settings.credentials
@@ -64,7 +66,7 @@ class Effort:
         if self.deadline is None:
             return None
         if (left := self.deadline - monotonic()) <= 0:
-            raise TimeoutError
+            raise CallTimeout(self.task_id)
         return left
 
     async def signed_headers(self, place: Place) -> Headers:
@@ -84,7 +86,8 @@ class Effort:
         retries = self.settings.retries
         if not (known or self.settings.wait_for_ready):
             retries = min(retries, FIRST_CONTACT_RETRIES)
-        taken = error.sent and error.reason != "RESOURCE_EXHAUSTED"  # the agent may have started on it
+        refused = error.not_accepted or error.reason == "RESOURCE_EXHAUSTED"
+        taken = error.sent and not refused  # the agent may have started on it
         self.sent = self.sent or taken
         wait = error.retry_after or 0.0
         if not error.transient or (taken and not repeatable) or self.failures >= retries or wait > LONGEST_RETRY_AFTER:
@@ -102,9 +105,15 @@ class Link:
         promised = {extension.uri for extension in card.capabilities.extensions} if card else set()
         self.deduplicates = IDEMPOTENCY_EXTENSION in promised
         self.subscribes_exactly = EXACT_SUBSCRIPTION_EXTENSION in promised
+        # An agent that deduplicates needs no key from a caller that it has authenticated.
+        self.retries_need_key = self.deduplicates and not (card and card.security_requirements)
+        # Only our own server is known to stream just what it would return. Multiplexed calls must stay unary.
+        multiplexed = interfaces[0].protocol_binding == MULTIPLEX
+        self.streams_like_it_blocks = self.streams and self.subscribes_exactly and not multiplexed
         self.closed = False
         self._interfaces = interfaces
         self._opened: dict[int, Transport] = {}
+        self._probes: dict[int, asyncio.Task[None]] = {}
         self._answered = False
         self._use(0)
 
@@ -120,6 +129,9 @@ class Link:
         while True:
             if self.closed:
                 raise RuntimeError("the client is closed")
+            if not self._answered and (probe := self._pending_probe()):
+                await asyncio.wait([probe], timeout=effort.remaining())
+                continue
             transport, position, headers = self._transport, self._position, effort.headers
             if self._tenant:
                 request.tenant = self._tenant
@@ -133,6 +145,8 @@ class Link:
                     result: Any = first, events
                 else:
                     result = await transport.call(operation, request, headers, effort.remaining())
+            except TimeoutError:
+                raise CallTimeout(effort.task_id) from None
             except RemoteError as error:
                 if not (_renews(error, effort, headers) or self._moves_on(error, position)):
                     self._answered = self._answered or error.sent
@@ -140,6 +154,22 @@ class Link:
             else:
                 self._answered, effort.renewed = True, False
                 return result
+
+    def _pending_probe(self) -> asyncio.Task[None] | None:
+        """A request to a silent interface could not be taken back, so each but the last is probed first, once."""
+        position = self._position
+        if position + 1 == len(self._interfaces):
+            return None
+        if position not in self._probes:
+            self._probes[position] = asyncio.create_task(self._leave_if_silent(position))
+        return None if self._probes[position].done() else self._probes[position]
+
+    async def _leave_if_silent(self, position: int) -> None:
+        try:
+            async with asyncio.timeout(SILENT_INTERFACE_SECONDS):
+                await self._opened[position].probe()
+        except TimeoutError:
+            self._use(position + 1)
 
     def _moves_on(self, error: RemoteError, position: int) -> bool:
         """Until one has answered, an interface that cannot be reached gives way to the card's next."""
@@ -154,6 +184,9 @@ class Link:
 
     async def close(self) -> None:
         self.closed = True
+        for probe in self._probes.values():
+            probe.cancel()
+        await asyncio.gather(*self._probes.values(), return_exceptions=True)
         for transport in self._opened.values():
             await transport.close()
 

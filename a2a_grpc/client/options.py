@@ -7,8 +7,8 @@ from a2a_grpc import types as pb
 from a2a_grpc.agent.content import to_message, to_metadata
 from a2a_grpc.arguments import as_list
 from a2a_grpc.client.credentials import Credentials, checked
-from a2a_grpc.client.link import Effort
-from a2a_grpc.ids import new_id
+from a2a_grpc.client.link import Effort, Link
+from a2a_grpc.ids import digest, new_id
 
 
 class CallOptions(TypedDict, total=False):
@@ -39,23 +39,36 @@ def call_options(options: CallOptions) -> CallOptions:
     return {name: value for name, value in options.items() if name in CallOptions.__optional_keys__}  # type: ignore[return-value]
 
 
-def send_request(content: tuple[object, ...], options: SendOptions, effort: Effort) -> pb.SendMessageRequest:
-    """Also gives the effort its Idempotency-Key."""
+def send_request(
+    content: tuple[object, ...], options: SendOptions, effort: Effort, link: Link
+) -> pb.SendMessageRequest:
+    """Also gives the effort its Idempotency-Key and its task."""
     request = pb.SendMessageRequest()
-    message = request.message
-    key = options.get("idempotency_key") or effort.headers.get("idempotency-key") or new_id()
+    message, own_id = request.message, ""
+    in_headers = effort.headers.pop("idempotency-key", "")
+    given_key = in_headers if options.get("idempotency_key") is None else options["idempotency_key"]
+    key = given_key or new_id()
     if len(content) == 1 and type(content[0]) is str and content[0].isascii():  # nothing in it can be wrong
         message.message_id, message.role = key, pb.ROLE_USER
         message.parts.add().text = content[0]
     else:
         given = content[0] if len(content) == 1 and isinstance(content[0], pb.Message) else pb.Message()
         message.CopyFrom(to_message(content, given.task_id, given.context_id, role=pb.ROLE_USER))
-        message.message_id = given.message_id or key  # a repeat under the same key must be the same message
-    effort.headers["idempotency-key"] = key
+        own_id = given.message_id
+        message.message_id = own_id or key  # a repeat under the same key must be the same message
     if options:
         check_names(options, SendOptions.__optional_keys__)
-        effort.headers |= checked({"idempotency-key": key})
         _configure(request, options)
+    effort.task_id = message.task_id
+    if given_key:
+        effort.headers |= checked({"idempotency-key": key})
+    elif not own_id:
+        effort.headers["idempotency-key"] = key
+    elif link.retries_need_key:  # anywhere else, a key would hide a repeat of the caller's own id from the agent
+        # Credentials may be for a scheme that the card leaves out. Anonymous callers share ids, and are kept apart.
+        effort.headers["idempotency-key"] = (
+            digest(message.SerializeToString(deterministic=True)) if effort.secret else key
+        )
     return request
 
 

@@ -2,16 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Iterable
+from contextlib import aclosing
 from typing import Any, Self, Unpack
 
 from a2a_grpc import types as pb
 from a2a_grpc.agent.content import File, data_of, files_of, text_of
 from a2a_grpc.client.assembly import Assembly
-from a2a_grpc.client.following import GET, SEND, Events, Follower, Start, checked_task
+from a2a_grpc.client.following import GET, SEND, Events, Follower, Start
+from a2a_grpc.client.interpreter import checked_task
 from a2a_grpc.client.link import Effort, Link
 from a2a_grpc.client.options import CallOptions, SendOptions, call_options, check_names, send_request
 from a2a_grpc.errors import RemoteError, TaskCanceled, TaskFailed, TaskRejected
-from a2a_grpc.ids import new_id
 from a2a_grpc.state import machine
 from a2a_grpc.wire.operations import OPERATIONS
 
@@ -158,7 +159,8 @@ class Run(Result):
     def _continued(self, options: SendOptions) -> SendOptions:
         ended = self.message is not None or self.status.state in machine.TERMINAL
         task_id = "" if ended else self.task_id
-        ids: SendOptions = {"task_id": task_id, "context_id": self.context_id, "idempotency_key": new_id()}
+        # A key among the headers was for the earlier message.
+        ids: SendOptions = {"task_id": task_id, "context_id": self.context_id, "idempotency_key": ""}
         return {**call_options(self._options), **ids, **options}
 
 
@@ -209,7 +211,7 @@ class Stream(Run):
         if self._content is None:
             check_names(self._options)
             return effort, None, self._task_id
-        request = send_request(self._content, self._options, effort)  # type: ignore[arg-type]
+        request = send_request(self._content, self._options, effort, self._link)  # type: ignore[arg-type]
         return effort, request, request.message.task_id
 
     def _end(self) -> None:
@@ -281,7 +283,10 @@ def _joined(parts: Iterable[pb.Part]) -> str:
 
 async def send(link: Link, content: tuple[object, ...], options: SendOptions, *, wait: bool) -> Run:
     effort = Effort(link.settings, options)
-    request = send_request(content, options, effort)
+    request = send_request(content, options, effort, link)
+    # A blocking call names its task only at the end, which is too late for a timeout to tell it.
+    if wait and effort.deadline is not None and not effort.task_id and link.streams_like_it_blocks:
+        return await _until_rest(link, options, Assembly(), (effort, request, ""))
     if not wait:
         request.configuration.return_immediately = True
     try:
@@ -298,18 +303,22 @@ async def send(link: Link, content: tuple[object, ...], options: SendOptions, *,
         return Run(link, options, task)
     if response.HasField("message"):
         return Run(link, options, task, response.message)
-    run = Run(link, options, checked_task(task))
-    if wait and state not in machine.AT_REST:
-        assembly = Assembly(task)
-        async for _ in Follower(link, assembly).events(lambda: (effort, None, task.id), lambda: None):
-            pass
-        run = Run(link, options, assembly.task(), assembly.message)
-    return run.check()
+    if wait and checked_task(task).status.state not in machine.AT_REST:
+        return await _until_rest(link, options, Assembly(task), (effort, None, task.id))
+    return Run(link, options, checked_task(task)).check()
+
+
+async def _until_rest(link: Link, options: SendOptions, assembly: Assembly, start: Start) -> Run:
+    async with aclosing(Follower(link, assembly).events(lambda: start, lambda: None)) as events:
+        async for _ in events:
+            if assembly.status.state == machine.AUTH_REQUIRED:  # at which a stream may stay open
+                break
+    return Run(link, options, pb.Task() if assembly.message else assembly.task(), assembly.message).check()
 
 
 async def cancel(link: Link, task_id: str, options: CallOptions) -> Run:
     check_names(options)
-    effort = Effort(link.settings, options)
+    effort = Effort(link.settings, options, task_id)
     try:
         task = await link.call(OPERATIONS["CancelTask"], pb.CancelTaskRequest(id=task_id), effort)
     except RemoteError as error:

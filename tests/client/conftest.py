@@ -3,6 +3,8 @@ import socket
 import pytest
 from aiohttp import web
 
+from a2a_grpc import connect
+from tests.client.replies import card_for, framed
 from tests.client.scenarios import BINDINGS
 
 
@@ -25,6 +27,28 @@ def website(stack):
         return f"http://127.0.0.1:{runner.addresses[0][1]}"
 
     return website
+
+
+@pytest.fixture
+def scripted(website, stack):
+    """A client for a JSON-RPC server that gives these replies in turn: a result, a list of events, or a Response."""
+
+    async def scripted(*replies, version="1.0", **options):
+        left, calls = list(replies), []
+
+        async def handle(request):
+            calls.append((await request.json())["method"])
+            reply = left.pop(0) if len(left) > 1 else left[0]
+            if isinstance(reply, int):
+                return web.Response(status=reply, text="<html>")
+            if isinstance(reply, list):
+                return web.Response(text="".join(map(framed, reply)), content_type="text/event-stream")
+            return reply if isinstance(reply, web.Response) else web.json_response({"id": 1, "result": reply})
+
+        card = card_for(await website(handle), version=version)
+        return await stack.enter_async_context(connect(card, **options)), calls
+
+    return scripted
 
 
 @pytest.fixture

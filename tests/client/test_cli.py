@@ -9,6 +9,7 @@ import sys
 from functools import partial
 
 import pytest
+from aiohttp import web
 
 from a2a_grpc import Agent, Artifact, Bearer, Failed, File, InputRequired, Progress, Push, connect
 from a2a_grpc.wire.cards import write_card
@@ -47,6 +48,16 @@ async def test_send_takes_text_data_and_files_as_windows_saves_them(serve, tmp_p
     output, _ = await cli("send", tmp_path / "card.json", "-", *options, stdin="\ufeffé\r\nb\r\n".encode())
     assert output == 'é\nb\n{"n":3}\n'
     assert (tmp_path / "a-2.bin").read_bytes() == b"\0\xff\r\n"
+
+
+async def test_a_card_is_shown_even_if_no_interface_can_be_used(website):
+    async def page(request):
+        return web.json_response({"name": "Far", "supportedInterfaces": [{"url": "wss://a", "protocolBinding": "WS"}]})
+
+    url = await website(page)
+    (shown, _), (_, errors) = await asyncio.gather(cli("card", url), cli("send", url, "hi", code=4))
+    assert "Far" in shown and "wss://a" in shown
+    assert "no usable interface" in errors
 
 
 async def test_a_question_and_its_answer(url):

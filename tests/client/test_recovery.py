@@ -1,7 +1,6 @@
 """Retries, cut streams, limits and timeouts."""
 
 import asyncio
-import json
 
 import pytest
 from aiohttp import web
@@ -20,48 +19,9 @@ from a2a_grpc import (
 from a2a_grpc import types as pb
 from a2a_grpc.wire.failures import read_grpc_error
 from tests.client.relay import Relay
+from tests.client.replies import chunk, task
 from tests.client.script import agent as script
 from tests.support.tasks import eventually
-
-
-def card_for(url, binding="JSONRPC"):
-    interface = pb.AgentInterface(url=url, protocol_binding=binding, protocol_version="1.0")
-    return pb.AgentCard(supported_interfaces=[interface], capabilities=pb.AgentCapabilities(streaming=True))
-
-
-def task(state, *chunks, question=None):
-    status = {
-        "state": f"TASK_STATE_{state}",
-        "message": question and {"messageId": question, "parts": [{"text": question}]},
-    }
-    artifacts = [{"artifactId": "a", "parts": [{"text": chunk} for chunk in chunks]}] if chunks else []
-    return {"id": "t", "contextId": "c", "status": status, "artifacts": artifacts}
-
-
-def chunk(text):
-    return {"artifactUpdate": {"artifact": {"artifactId": "a", "parts": [{"text": text}]}, "append": True}}
-
-
-@pytest.fixture
-def scripted(website, stack):
-    """A client for a JSON-RPC server that gives these replies in turn: a result, a list of events, or a Response."""
-
-    async def scripted(*replies, **options):
-        left, calls = list(replies), []
-
-        async def handle(request):
-            calls.append((await request.json())["method"])
-            reply = left.pop(0) if len(left) > 1 else left[0]
-            if isinstance(reply, int):
-                return web.Response(status=reply, text="<html>")
-            if isinstance(reply, list):
-                body = "".join(f"data: {json.dumps({'id': 1, 'result': event})}\n\n" for event in reply)
-                return web.Response(text=body, content_type="text/event-stream")
-            return reply if isinstance(reply, web.Response) else web.json_response({"id": 1, "result": reply})
-
-        return await stack.enter_async_context(connect(card_for(await website(handle)), **options)), calls
-
-    return scripted
 
 
 @pytest.fixture

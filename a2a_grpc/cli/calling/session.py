@@ -4,6 +4,7 @@ import inspect
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -15,7 +16,7 @@ from a2a_grpc.cli.calling.screen import Exit, Screen
 from a2a_grpc.errors import A2AError, ConfigurationError, RemoteError, TaskFailed, UntrustedCard
 
 if TYPE_CHECKING:
-    from a2a_grpc.client.blocking import BlockingClient
+    from a2a_grpc.client.client import Client
 
 TaskId = Annotated[str, typer.Argument(metavar="TASK", help="The task's id.")]
 
@@ -38,12 +39,14 @@ def _connect(
     ca: Annotated[Path | None, _option("Authorities to trust, in PEM form.")] = None,
     cert: Annotated[Path | None, _option("A client certificate, in PEM form.")] = None,
     key: Annotated[Path | None, _option("Its private key.")] = None,
-    allow_cleartext: Annotated[bool, _option("Send credentials without TLS.", "--allow-cleartext")] = False,
-) -> "BlockingClient":
-    from a2a_grpc.client.blocking import connect_sync
+    allow_cleartext: Annotated[
+        bool, _option("Go without TLS, even with credentials or after https.", "--allow-cleartext")
+    ] = False,
+) -> "Client":
+    from a2a_grpc.client.client import connect
 
     is_file = "://" not in agent and (agent.endswith(".json") or os.path.isfile(agent))
-    return connect_sync(
+    return connect(
         read_json_file(agent) if is_file else agent,
         credentials=token or None,
         headers=read_headers(header or []),
@@ -60,7 +63,20 @@ def _connect(
 
 
 def calls_agent(command: Callable[..., Exit | None]) -> Callable[..., None]:
-    """Makes a command of a function that takes a client, a Screen and its own options."""
+    """Makes a command of a function that takes an open BlockingClient, a Screen and its own options."""
+
+    @wraps(command)
+    def with_open_client(client: "Client", screen: Screen, **given: Any) -> Exit | None:
+        from a2a_grpc.client.blocking import BlockingClient, wait_for
+
+        with BlockingClient(wait_for(client)) as opened:
+            return command(opened, screen, **given)
+
+    return names_agent(with_open_client)
+
+
+def names_agent(command: Callable[..., Exit | None]) -> Callable[..., None]:
+    """The same for a function that takes a Client which is not open yet."""
     target, *connection = inspect.signature(_connect).parameters.values()
     own = list(inspect.signature(command).parameters.values())[2:]
     flag = Annotated[bool, typer.Option("--json", help="Print JSON, one value to a line.")]
@@ -69,10 +85,8 @@ def calls_agent(command: Callable[..., Exit | None]) -> Callable[..., None]:
     def run(*, as_json: bool, **given: Any) -> None:
         os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its own log repeats what our errors say
         screen = Screen(as_json)
-        with (
-            _exit_codes(screen),
-            _connect(**{each.name: given.pop(each.name) for each in (target, *connection)}) as client,
-        ):
+        with _exit_codes(screen):
+            client = _connect(**{each.name: given.pop(each.name) for each in (target, *connection)})
             code = command(client, screen, **given)
         raise typer.Exit(code or Exit.OK)
 
@@ -102,8 +116,8 @@ def _exit_codes(screen: Screen) -> Iterator[None]:
         source = "standard input" if isinstance(error, UnicodeDecodeError) else "an argument"
         screen.error("USAGE", f"{source} is not UTF-8 text; send other content with --file")
         code = Exit.USAGE
-    except TimeoutError:
-        screen.error("TIMEOUT", "timed out")
+    except TimeoutError as error:
+        screen.error("TIMEOUT", str(error) or "timed out")
         code = Exit.TIMEOUT
     except KeyboardInterrupt:
         code = Exit.INTERRUPTED

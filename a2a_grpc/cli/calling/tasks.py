@@ -8,24 +8,27 @@ import typer
 
 from a2a_grpc.cli.calling.messages import Folder
 from a2a_grpc.cli.calling.screen import Exit, Screen
-from a2a_grpc.cli.calling.session import TaskId, calls_agent
+from a2a_grpc.cli.calling.session import TaskId, calls_agent, names_agent
 from a2a_grpc.errors import ConfigurationError
 from a2a_grpc.limits import MAX_PAGE_SIZE
 
 if TYPE_CHECKING:
+    from a2a_grpc import types as pb
     from a2a_grpc.client.blocking import BlockingClient
+    from a2a_grpc.client.client import Client
 
 
-@calls_agent
+@names_agent
 def card(
-    client: "BlockingClient",
+    client: "Client",
     screen: Screen,
     extended: Annotated[bool, typer.Option("--extended", help="Ask for the card that your credentials give.")] = False,
 ) -> None:
     """Show what an agent is and how to reach it."""
+    from a2a_grpc.client.blocking import wait_for
     from a2a_grpc.wire.protojson import to_json
 
-    shown = client.extended_card() if extended else client.card
+    shown = wait_for(_extended_card(client) if extended else client.read_card())
     if shown is None:
         raise ConfigurationError("cards are served over HTTP, so give that address; over gRPC there is only --extended")
     if screen.as_json:
@@ -49,6 +52,11 @@ def card(
         ),
     ]
     return screen.table(row for row in rows if row[1])
+
+
+async def _extended_card(client: "Client") -> "pb.AgentCard | None":
+    async with client:
+        return await client.extended_card()
 
 
 @calls_agent

@@ -30,6 +30,10 @@ class Transport(ABC):
     ) -> AsyncGenerator[pb.StreamResponse, None]: ...
 
     @abstractmethod
+    async def probe(self) -> None:
+        """Returns at the first sign of life, even a refusal. It starts no work, and sends no credentials."""
+
+    @abstractmethod
     async def close(self) -> None: ...
 
     def _prepare(self, operation: Operation, request: Any, given: Mapping[str, str]) -> tuple[Method, dict[str, str]]:

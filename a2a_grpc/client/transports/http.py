@@ -1,7 +1,9 @@
 """The JSON-RPC and REST bindings."""
 
+import re
 from abc import abstractmethod
 from collections.abc import AsyncGenerator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import aiohttp
@@ -15,10 +17,13 @@ from a2a_grpc.client.web import Web, failure, too_large
 from a2a_grpc.errors import A2AError, RemoteError
 from a2a_grpc.wire.dialects import Dialect, Method
 from a2a_grpc.wire.failures import read_json_error
+from a2a_grpc.wire.legacy.replies import wrapped
 from a2a_grpc.wire.operations import Operation
 from a2a_grpc.wire.protojson import loads
 from a2a_grpc.wire.routes import write_request
-from a2a_grpc.wire.sse import EventParser
+from a2a_grpc.wire.sse import EventParser, NamedEvent
+
+_PROTOCOL_EVENT_NAME = re.compile(rb"error|task|(task)?[-_.]?(status|artifact)[-_.]?update.*", re.IGNORECASE)
 
 
 class HttpTransport(Transport):
@@ -64,9 +69,17 @@ class HttpTransport(Transport):
                 for data in parser.feed(chunk):
                     if len(data) > limit:
                         raise too_large(limit)
-                    yield read(result(loads(data)))
+                    try:
+                        event = read(result(loads(data)))
+                    except (A2AError, RemoteError):
+                        if not _is_aside(data):
+                            raise
+                    else:
+                        yield event
                 if parser.held > limit:
                     raise too_large(limit)
+            if parser.inside_event:
+                raise RemoteError(f"the stream from {self.place} ended in the middle of an event", "UNAVAILABLE")
         except aiohttp.ClientError as error:
             raise failure(error, url) from None
         except A2AError as error:
@@ -74,8 +87,25 @@ class HttpTransport(Transport):
         finally:
             response.release()
 
+    async def probe(self) -> None:
+        with suppress(RemoteError):
+            (await self._web.request("OPTIONS", self._url, {})).release()
+
     async def close(self) -> None:
         await self._web.close()
+
+
+def _is_aside(data: bytes) -> bool:
+    """Whether an event that cannot be read is a ping, an end mark or the like, and so no part of the answer."""
+    if not isinstance(data, NamedEvent):
+        return data.strip() == b"[DONE]"
+    if _PROTOCOL_EVENT_NAME.fullmatch(data.name):
+        return False
+    try:
+        document = loads(data)
+    except A2AError:
+        return True
+    return not (isinstance(document, dict) and (document.get("error") or wrapped(document.get("result", document))))
 
 
 class JsonRpcTransport(HttpTransport):

@@ -13,6 +13,7 @@ from a2a_grpc.auth.network import is_loopback
 from a2a_grpc.client.network import Network
 from a2a_grpc.client.transports.base import Transport, unreadable
 from a2a_grpc.errors import A2AError, RemoteError
+from a2a_grpc.limits import CONNECT_SECONDS
 from a2a_grpc.wire.dialects import Dialect
 from a2a_grpc.wire.failures import read_grpc_error
 from a2a_grpc.wire.operations import Operation
@@ -20,6 +21,7 @@ from a2a_grpc.wire.operations import Operation
 _NOT_CONNECTED = re.compile("failed to connect to all addresses|errors resolving|DNS resolution failed")
 # grpc rounds deadlines, and the server's clock for one starts a moment after ours.
 _DEADLINE_SLACK = 0.05
+_UNDECIDED = grpc.ChannelConnectivity.IDLE, grpc.ChannelConnectivity.CONNECTING
 
 
 class GrpcTransport(Transport):
@@ -34,6 +36,7 @@ class GrpcTransport(Transport):
             ("grpc.use_local_subchannel_pool", 1),
             ("grpc.initial_reconnect_backoff_ms", 100),
             ("grpc.max_reconnect_backoff_ms", 1000),
+            ("grpc.min_reconnect_backoff_ms", int(CONNECT_SECONDS * 1000)),  # despite its name, the time to connect
             ("grpc.enable_http_proxy", int(not is_loopback(self.place.host))),
         ]
         target = f"dns:///{self.place}"  # so that a host named `unix` is only a host
@@ -104,6 +107,10 @@ class GrpcTransport(Transport):
         failure = read_grpc_error(status, message, trailers.get("grpc-status-details-bin") or b"")
         failure.challenge = trailers.get("www-authenticate") or ""
         return failure
+
+    async def probe(self) -> None:
+        while (state := self._channel.get_state(try_to_connect=True)) in _UNDECIDED:
+            await self._channel.wait_for_state_change(state)
 
     async def close(self) -> None:
         await self._channel.close()
