@@ -117,6 +117,8 @@ FETCH_SECONDS = 30.0
 STREAM_END_SECONDS = 1.0
 # Seconds for an interface to show a sign of life, where the card has another to try.
 SILENT_INTERFACE_SECONDS = 2.0
+# Seconds before a blocking send's deadline at which it asks for its task's id.
+TASK_ID_SECONDS = 1.0
 # Retries in a row, and fewer while an agent has never answered. The wait doubles from the first to the longest.
 CLIENT_RETRIES = 8
 FIRST_CONTACT_RETRIES = 2

@@ -1,8 +1,10 @@
 """What a call gives back: a task's results, and the ways to go on with it."""
 
+import asyncio
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Iterable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
+from copy import copy, deepcopy
 from typing import Any, Self, Unpack
 
 from a2a_grpc import types as pb
@@ -13,6 +15,7 @@ from a2a_grpc.client.interpreter import checked_task
 from a2a_grpc.client.link import Effort, Link
 from a2a_grpc.client.options import CallOptions, SendOptions, call_options, check_names, send_request
 from a2a_grpc.errors import RemoteError, TaskCanceled, TaskFailed, TaskRejected
+from a2a_grpc.limits import TASK_ID_SECONDS
 from a2a_grpc.state import machine
 from a2a_grpc.wire.operations import OPERATIONS
 
@@ -284,11 +287,32 @@ def _joined(parts: Iterable[pb.Part]) -> str:
 async def send(link: Link, content: tuple[object, ...], options: SendOptions, *, wait: bool) -> Run:
     effort = Effort(link.settings, options)
     request = send_request(content, options, effort, link)
-    # A blocking call names its task only at the end, which is too late for a timeout to tell it.
-    if wait and effort.deadline is not None and not effort.task_id and link.streams_like_it_blocks:
-        return await _until_rest(link, options, Assembly(), (effort, request, ""))
     if not wait:
         request.configuration.return_immediately = True
+    elif effort.deadline is not None and not effort.task_id:
+        # A blocking call names its task only at the end, which is too late for a timeout to tell it.
+        if link.deduplicates:
+            asking = asyncio.create_task(_ask_for_task_id(link, request, effort))
+            try:
+                return await _send(link, request, options, effort, wait=True)
+            finally:
+                asking.cancel()
+        if link.streams_like_it_blocks:
+            return await _until_rest(link, options, Assembly(), (effort, request, ""))
+    return await _send(link, request, options, effort, wait=wait)
+
+
+async def _ask_for_task_id(link: Link, request: pb.SendMessageRequest, effort: Effort) -> None:
+    """Shortly before the deadline, sends a repeat that does not wait, and so names the task that it joins."""
+    with suppress(Exception):  # the blocking call reports whatever is wrong
+        left = effort.remaining() or 0
+        await asyncio.sleep(max(left - TASK_ID_SECONDS, left / 2))
+        repeat, effort.sent = deepcopy(request), True
+        repeat.configuration.return_immediately = True
+        effort.task_id = (await link.call(SEND, repeat, copy(effort))).task.id
+
+
+async def _send(link: Link, request: pb.SendMessageRequest, options: SendOptions, effort: Effort, *, wait: bool) -> Run:
     try:
         response = await link.call(SEND, request, effort, repeatable=False)
     except RemoteError as error:

@@ -87,10 +87,11 @@ async def test_only_a_refusal_that_stored_nothing_is_retried_without_a_key(serve
     assert (caught.value.reason, caught.value.not_accepted, runs, refusals) == ("UNAVAILABLE", True, ["one"], [])
 
 
-async def test_a_timeout_names_the_task(serve, binding):
-    async with connect((await serve(script)).http_url, binding=binding) as client:
+@pytest.mark.parametrize("durable", [False, True], ids=["memory", "sqlite"])
+async def test_a_timeout_names_the_task(serve, sqlite_url, binding, durable):
+    async with connect((await serve(script, sqlite_url if durable else "memory")).http_url, binding=binding) as client:
         started = await client.send("hang", wait=False)
-        calls = client.send("hang", timeout=1), client.stream("hang", timeout=1).result(), started.wait(timeout=1)
+        calls = client.send("hang", timeout=2), client.stream("hang", timeout=1).result(), started.wait(timeout=1)
         errors = await asyncio.gather(*calls, return_exceptions=True)
         assert all(isinstance(error, CallTimeout) and isinstance(error, TimeoutError) for error in errors)
         assert {error.task_id for error in errors} == {run.task_id async for run in client.tasks()}
