@@ -37,9 +37,9 @@ if TYPE_CHECKING:
     from a2a_grpc.client.client import Client as Client
     from a2a_grpc.client.client import connect as connect
     from a2a_grpc.client.credentials import ClientCredentials as ClientCredentials
-    from a2a_grpc.client.delegation import Delegate as Delegate
     from a2a_grpc.client.runs import Run as Run
     from a2a_grpc.client.runs import Stream as Stream
+    from a2a_grpc.delegation.delegate import Delegate as Delegate
     from a2a_grpc.errors import A2AError as A2AError
     from a2a_grpc.errors import CallTimeout as CallTimeout
     from a2a_grpc.errors import ConfigurationError as ConfigurationError
@@ -71,7 +71,7 @@ _PUBLIC = {
     "client.blocking": "connect_sync",
     "client.client": "Client connect",
     "client.credentials": "ClientCredentials",
-    "client.delegation": "Delegate",
+    "delegation.delegate": "Delegate",
     "client.runs": "Run Stream",
     "errors": "A2AError ConfigurationError PermissionDenied Unauthenticated UntrustedCard "
     "CallTimeout RemoteError TaskCanceled TaskFailed TaskRejected",

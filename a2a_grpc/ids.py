@@ -14,13 +14,22 @@ def new_id() -> str:
     """A UUIDv7. Ids that grow with time keep the stores' index writes on a few pages."""
     global _millisecond, _time_part
     if (millisecond := time_ns() // 1_000_000) != _millisecond:
-        _millisecond, _time_part = millisecond, f"{millisecond >> 16:08x}-{millisecond & 0xFFFF:04x}-"
+        _millisecond, _time_part = millisecond, _time_prefix(millisecond)
     while True:
         try:
             return _time_part + _random_parts.pop()
         except IndexError:
             noise = urandom(9 * 64).hex(" ", 9).split()
             _random_parts.extend([f"7{each[:3]}-a{each[3:6]}-{each[6:]}" for each in noise])
+
+
+def first_id_after(time: int) -> str:
+    """Sorts after every id that was made up to that time, in microseconds."""
+    return _time_prefix(time // 1000 + 1)
+
+
+def _time_prefix(millisecond: int) -> str:
+    return f"{millisecond >> 16:08x}-{millisecond & 0xFFFF:04x}-"
 
 
 def digest(content: str | bytes) -> str:

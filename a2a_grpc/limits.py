@@ -15,6 +15,8 @@ DEFAULT_PAGE_SIZE = 50
 MAX_PAGE_SIZE = 100
 # A page of tasks ends early once it holds this much.
 PAGE_BYTES = 3 * MIB
+# A listing misses no task whose status is stored within this many seconds of the time that it bears.
+LISTING_SLACK_SECONDS = 5
 
 # Output that an agent may produce before it has to wait for a commit.
 RUN_AHEAD_BYTES = 256 * KIB
@@ -126,8 +128,21 @@ FIRST_RETRY_SECONDS = 0.1
 LONGEST_RETRY_SECONDS = 5.0
 # An agent that asks for a longer wait than this is not retried.
 LONGEST_RETRY_AFTER = 60.0
-# Seconds for a cancel to reach a delegate.
+
+# Seconds for one try at canceling or reading a delegate's task.
 DELEGATE_CANCEL_SECONDS = 10.0
+# Seconds after which a delegate's card is read again, and its connection replaced.
+DELEGATE_CONNECTION_SECONDS = 300.0
+# Tasks of one context that are searched for a message whose reply was lost.
+DELEGATE_SEARCHED_TASKS = 1000
+# The largest ctx.state that is compared between one delegation and the next.
+COMPARED_STATE_BYTES = 64 * KIB
+# A task's clean-up: its first and longest pause, how long it tries to cancel, and how many processes it may outlast.
+JOB_PAUSE_SECONDS = 0.5, 300.0
+JOB_SECONDS = DAY
+JOB_TAKEOVERS = 20
+# Jobs that one process takes over at a time.
+TAKEN_JOBS = 200
 
 
 @dataclass(frozen=True, slots=True)

@@ -78,7 +78,7 @@ async def test_a_store_that_fails_right_after_the_cancel(rig, caplog):
 
 async def test_a_task_that_cannot_be_read_at_all_is_logged(rig, caplog):
     await rig.cancel_and_fail_reads(RuntimeError())
-    logged = await eventually(lambda: [each.task_id for each in caplog.records if "on_cancel" in each.message])
+    logged = await eventually(lambda: [each.task_id for each in caplog.records if "clean-up" in each.message])
     assert (logged, rig.told) == ([rig.parked], [])
 
 
@@ -98,8 +98,8 @@ async def test_a_hook_that_outlasts_shutdown_is_logged_and_later_cancels_are_ref
     later = (await rig.caller.send("ask"))["id"]
     await rig.caller.cancel(rig.parked)
     await rig.engine.drain(0)
-    assert [each.task_id for each in caplog.records if "on_cancel" in each.message] == [rig.parked]
-    with refused("UNAVAILABLE"):
+    assert [each.task_id for each in caplog.records if "clean-up" in each.message] == [rig.parked]
+    with refused("NOT_ACCEPTED"):
         await rig.caller.cancel(later)
     assert state(await rig.caller.get(later)) == "INPUT_REQUIRED"
 

@@ -66,7 +66,7 @@ async def test_a_bad_request_names_its_field(caller):
     await caller.send("1"), await caller.send("1")
     token = (await caller.list(pageSize=1))["nextPageToken"]
     for params in [
-        {"pageSize": 0},
+        {"pageSize": -1},
         {"pageSize": 101},
         {"historyLength": -1},
         {"status": 99},

@@ -6,6 +6,7 @@ import math
 import pytest
 from google.protobuf.struct_pb2 import Value
 
+import a2a_grpc
 from a2a_grpc import Agent, InputRequired, Skill
 from a2a_grpc.values import read_value, write_value
 from a2a_grpc.wire.protojson import dump_json
@@ -65,6 +66,24 @@ async def test_an_answer_given_as_text_keeps_its_digits_or_is_refused(serve):
                 await caller.send(str(number + 1), taskId=task_id)
             assert "keep its digits" in caught.value.text
             assert output(await caller.send(str(number), taskId=task_id)) == str(number)
+
+
+@pytest.mark.parametrize("binding", ["grpc", "jsonrpc", "rest"])
+@pytest.mark.parametrize("version", ["1.0", "0.3"])
+async def test_they_pass_through_our_client_and_saved_state(serve, binding, version):
+    agent = Agent("Keeper", "Remembers", retries=1)  # which also saves the answer and the request's metadata
+
+    @agent.handler
+    async def keep(ctx):
+        if ctx.answer is None:
+            ctx.state["first"] = ctx.data
+            raise InputRequired("And?")
+        return {"n": [ctx.state["first"], ctx.answer]}
+
+    data = {"n": WRITTEN}
+    async with a2a_grpc.connect((await serve(agent)).http_url, binding=binding, version=version) as client:
+        asked = await client.send(data)
+        assert repr((await client.send(data, task_id=asked.task.id)).data) == repr({"n": [data, data]})
 
 
 async def test_a_skills_schema_may_hold_them(serve):

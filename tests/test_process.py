@@ -56,7 +56,7 @@ async def test_sigterm_drains_and_settles(spawn, sqlite_url, kind):
             await anext(idle), await anext(quick)
             server.process.send_signal(signal.SIGTERM)
             await eventually(is_not_serving)
-            with refused("UNAVAILABLE"):
+            with refused("NOT_ACCEPTED"):
                 await caller.send("sleep 0")
             assert state([event async for event in quick][-1]) == "COMPLETED"
             assert state([event async for event in slow][-1]) == "FAILED"

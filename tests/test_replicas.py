@@ -383,18 +383,19 @@ async def test_deaths_do_use_up_retries(replicas):
     assert output(await reaches(old, task_id, "FAILED")) == "ab"
 
 
-async def test_a_task_too_full_to_run_again_is_failed(replicas):
+async def test_running_again_does_not_count_the_state_twice(replicas):
     async def handler(ctx):
         ctx.state["notes"] = "x" * 3000
         await ctx.checkpoint()
         yield "saved"
-        await asyncio.Event().wait()
+        if not ctx.attempt:
+            await asyncio.Event().wait()
 
     a, b = await replicas(handler, retries=1, lease=LEASE, task_bytes=5000)
     task_id = (await a.start("go"))["id"]
     await shows(b, task_id, "saved")
     a.pause()
-    await reaches(b, task_id, "FAILED", 15)
+    await reaches(b, task_id, "COMPLETED", 15)
 
 
 async def test_nobody_is_judged_dead_for_a_time_when_the_store_answered_nobody(replicas, puppet):

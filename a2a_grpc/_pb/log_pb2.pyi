@@ -29,18 +29,20 @@ class Record(_message.Message):
     def __init__(self, said: _Optional[bytes] = ..., status: _Optional[_Union[Status, _Mapping]] = ..., output: _Optional[_Union[_v1_pb2.TaskArtifactUpdateEvent, _Mapping]] = ..., text: _Optional[_Union[Text, _Mapping]] = ..., checkpoint: _Optional[bytes] = ...) -> None: ...
 
 class Status(_message.Message):
-    __slots__ = ("state", "time", "message", "ends_run", "metadata")
+    __slots__ = ("state", "time", "message", "ends_run", "metadata", "is_progress")
     STATE_FIELD_NUMBER: _ClassVar[int]
     TIME_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
     ENDS_RUN_FIELD_NUMBER: _ClassVar[int]
     METADATA_FIELD_NUMBER: _ClassVar[int]
+    IS_PROGRESS_FIELD_NUMBER: _ClassVar[int]
     state: _v1_pb2.TaskState
     time: int
     message: _v1_pb2.Message
     ends_run: bool
     metadata: _struct_pb2.Struct
-    def __init__(self, state: _Optional[_Union[_v1_pb2.TaskState, str]] = ..., time: _Optional[int] = ..., message: _Optional[_Union[_v1_pb2.Message, _Mapping]] = ..., ends_run: _Optional[bool] = ..., metadata: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ...) -> None: ...
+    is_progress: bool
+    def __init__(self, state: _Optional[_Union[_v1_pb2.TaskState, str]] = ..., time: _Optional[int] = ..., message: _Optional[_Union[_v1_pb2.Message, _Mapping]] = ..., ends_run: _Optional[bool] = ..., metadata: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., is_progress: _Optional[bool] = ...) -> None: ...
 
 class Text(_message.Message):
     __slots__ = ("artifact_id", "chunks", "opens", "closes")
@@ -55,9 +57,11 @@ class Text(_message.Message):
     def __init__(self, artifact_id: _Optional[str] = ..., chunks: _Optional[_Iterable[str]] = ..., opens: _Optional[bool] = ..., closes: _Optional[bool] = ...) -> None: ...
 
 class Private(_message.Message):
-    __slots__ = ("checkpoint", "open_artifacts")
+    __slots__ = ("checkpoint", "open_artifacts", "is_progress")
     CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
     OPEN_ARTIFACTS_FIELD_NUMBER: _ClassVar[int]
+    IS_PROGRESS_FIELD_NUMBER: _ClassVar[int]
     checkpoint: bytes
     open_artifacts: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, checkpoint: _Optional[bytes] = ..., open_artifacts: _Optional[_Iterable[str]] = ...) -> None: ...
+    is_progress: bool
+    def __init__(self, checkpoint: _Optional[bytes] = ..., open_artifacts: _Optional[_Iterable[str]] = ..., is_progress: _Optional[bool] = ...) -> None: ...

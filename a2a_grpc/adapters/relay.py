@@ -6,8 +6,9 @@ from typing import TypeAlias, cast
 from a2a_grpc import types as pb
 from a2a_grpc.agent.content import to_message
 from a2a_grpc.agent.context import Context
+from a2a_grpc.engine.failures import BadOutput, refused_output, report_failure
 from a2a_grpc.engine.reading import fill
-from a2a_grpc.engine.run import BadOutput, Run, report_failure
+from a2a_grpc.engine.run import Run
 from a2a_grpc.errors import A2AError
 from a2a_grpc.ids import now
 from a2a_grpc.limits import ADAPTER_AUTH_SECONDS
@@ -27,7 +28,7 @@ class Relay:
     def __init__(self, context: Context, starting: Starting) -> None:
         self._starting = starting
         self._held: tuple[str, str] | None = None
-        self._run = run = cast(Run, context._run)
+        self._run = run = cast(Run, context.run)
         self._journal = run.journal
         self._begun = False
         self._has_result = False
@@ -99,7 +100,7 @@ class Relay:
                     self._add_artifact(pb.TaskArtifactUpdateEvent(artifact=artifact, last_chunk=True))
                 self._change_status(pb.TaskStatusUpdateEvent(status=event.status, metadata=event.metadata))
         except A2AError as error:
-            raise _refused(error) from error
+            raise refused_output(error) from error
         finally:
             if self._begun and journal.outbox.records:
                 journal.touch()
@@ -120,7 +121,7 @@ class Relay:
         try:
             self._end(self._question or pb.TaskStatusUpdateEvent(status=pb.TaskStatus(state=COMPLETED)))
         except A2AError as error:
-            raise _refused(error) from error
+            raise refused_output(error) from error
 
     def refuse(self, error: A2AError) -> bool:
         """Gives the caller an error in place of a task, if there is no task yet."""
@@ -177,7 +178,7 @@ class Relay:
             try:
                 self._put_status(AUTH_REQUIRED, update, ends_run=False)
             except A2AError as error:
-                self._run._fail(report_failure(self._run.agent, _refused(error), self._journal.head.id))
+                self._run._fail(report_failure(self._run.agent, refused_output(error), self._journal.head.id))
             update.status.message.ClearField("message_id")  # in case the task parks on the same words after all
 
     def _end(self, update: pb.TaskStatusUpdateEvent) -> None:
@@ -193,7 +194,3 @@ class Relay:
         outbox.add(Status(state, now(), message, ends_run, metadata), size)
         outbox.state = state
         self._journal.touch()
-
-
-def _refused(error: A2AError) -> BadOutput:
-    return BadOutput(f"its output was refused ({error})")

@@ -13,7 +13,7 @@ from a2a_grpc.agent.agent import Agent, Extension, Skill
 from a2a_grpc.agent.context import Cancellation, Context
 from a2a_grpc.agent.outcomes import Failed
 from a2a_grpc.call import Call
-from a2a_grpc.engine.run import BadOutput
+from a2a_grpc.engine.failures import BadOutput
 from a2a_grpc.errors import BY_REASON, ConfigurationError, InternalError
 from a2a_grpc.limits import ADAPTER_CANCEL_SECONDS
 from a2a_grpc.service.gate import asked_extensions

@@ -3,12 +3,15 @@
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from a2a_grpc.agent.functions import as_async, together
 from a2a_grpc.agent.skills import SkillSchemas
 from a2a_grpc.auth.guard import Guard, Scheme
 from a2a_grpc.errors import ConfigurationError
+
+if TYPE_CHECKING:
+    from a2a_grpc.delegation.delegate import Delegate
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -83,6 +86,8 @@ class Agent:
     scope_hook: Callable[[Any], Any] | None = field(default=None, init=False, repr=False)
     card_hook: Callable[[Any], Any] | None = field(default=None, init=False, repr=False)
     schemas: SkillSchemas | None = field(default=None, init=False, repr=False)
+    # The Delegates that were made for it, by name.
+    delegates: dict[str, list["Delegate"]] = field(default_factory=dict, init=False, repr=False)
     # Set by an adapter, whose code decides for itself whether a message becomes a task.
     defers_task: bool = field(default=False, init=False, repr=False)
 
@@ -125,7 +130,7 @@ class Agent:
         return function
 
     def on_cancel(self, function: F) -> F:
-        """Registers a hook that gets a Cancellation after each cancel, to undo what the task began elsewhere."""
+        """Registers a hook that gets a Cancellation, at least once for each cancel, to undo work begun elsewhere."""
         hook = as_async(function)
         self.cancel_hook = together(self.cancel_hook, hook) if self.cancel_hook else hook
         return function

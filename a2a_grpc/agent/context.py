@@ -1,6 +1,6 @@
 """A handler's view of its request and its task."""
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -79,7 +79,7 @@ class Request:
 
 @dataclass(frozen=True, slots=True)
 class Cancellation:
-    """What the cancel hook gets, in the process that took the request."""
+    """What the cancel hook gets."""
 
     task: pb.Task
     state: dict[str, Any]  # as last saved
@@ -92,6 +92,7 @@ class Cancellation:
 
     @property
     def headers(self) -> Mapping[str, str]:
+        """Of the request to cancel. They are never stored, so a process that takes the hook over has none."""
         return self.call.headers
 
 
@@ -110,16 +111,18 @@ class RunControl(Protocol):
     async def set_state(self, state: pb.TaskState, content: tuple[object, ...]) -> None: ...
     async def flush(self) -> None: ...
     async def checkpoint(self) -> None: ...
+    async def step(self, name: str, function: Callable[[], Any]) -> Any: ...
     async def earlier_tasks(self, limit: int) -> list[pb.Task]: ...
 
 
 class Context(Request):
-    __slots__ = ("_run", "answer", "state")
+    __slots__ = ("answer", "run", "state")
 
     def __init__(
         self, request: pb.SendMessageRequest, call: Call, run: RunControl, state: dict[str, Any], answer: Any
     ) -> None:
-        self.request, self.call, self._run = request, call, run
+        self.request, self.call = request, call
+        self.run = run  # for delegates and adapters
         self.state = state  # JSON, private to the agent, saved when the task parks and at each checkpoint
         self.answer = answer  # the reply to the last question, checked against its schema; None in the first run
 
@@ -130,48 +133,52 @@ class Context(Request):
     @property
     def history(self) -> list[pb.Message]:
         """The task's messages and questions, oldest first, ending with this run's message. Only for reading."""
-        return self._run.history()
+        return self.run.history()
 
     @property
     def skill(self) -> str:
-        return skill_of(self._run.history()[0])
+        return skill_of(self.run.history()[0])
 
     @property
     def attempt(self) -> int:
         """0, or how many times this run has been started again after losing its process."""
-        return self._run.attempt
+        return self.run.attempt
 
     @property
     def stop_reason(self) -> str:
         """Why CancelledError was raised: "canceled", "shutdown" or "replaced". Empty until then."""
-        return self._run.stop_reason
+        return self.run.stop_reason
 
     async def emit(self, item: object) -> None:
         """Does what `yield item` does, from any coroutine."""
-        await self._run.emit(item)
+        await self.run.emit(item)
 
     async def progress(self, *content: object) -> None:
-        await self._run.emit(Progress(*content))
+        await self.run.emit(Progress(*content))
 
     async def flush(self) -> None:
         """Returns once the task and all its output so far are stored. Call it before a side effect."""
-        await self._run.flush()
+        await self.run.flush()
 
     async def checkpoint(self) -> None:
         """Flushes, and saves `state`. A retry starts from the latest checkpoint."""
-        await self._run.checkpoint()
+        await self.run.checkpoint()
+
+    async def step(self, name: str, function: Callable[[], Any]) -> Any:
+        """Calls the function, async or not, and stores its JSON result. From then on this name gives that result."""
+        return await self.run.step(name, function)
 
     async def earlier_tasks(self, limit: int = 20) -> list[pb.Task]:
         """The latest other tasks of this context, oldest first."""
-        return await self._run.earlier_tasks(limit)
+        return await self.run.earlier_tasks(limit)
 
     @asynccontextmanager
     async def auth_required(self, *content: object) -> AsyncIterator[None]:
         """Shows AUTH_REQUIRED while the block waits for a credential that comes some other way. Streams stay open."""
-        await self._run.set_state(AUTH_REQUIRED, content)
-        await self._run.flush()
+        await self.run.set_state(AUTH_REQUIRED, content)
+        await self.run.flush()
         try:
             yield
         finally:
             if not self.stop_reason:
-                await self._run.set_state(WORKING, ())
+                await self.run.set_state(WORKING, ())

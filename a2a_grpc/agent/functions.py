@@ -29,14 +29,14 @@ def threads_are_busy() -> bool:
     return bool(_unfinished)
 
 
-def as_async(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+def as_async(function: Callable[..., Any]) -> Callable[..., Any]:
     """A function whose call gives either an async generator or something to await."""
     for candidate in (function, type(function).__call__):
         if inspect.iscoroutinefunction(candidate) or inspect.isasyncgenfunction(candidate):
             return function
 
-    async def call(argument: Any) -> Any:
-        result = await _in_thread(function, argument)
+    async def call(*arguments: Any) -> Any:
+        result = await _in_thread(function, *arguments)
         if inspect.isgenerator(result):
             return _iterate(result)
         return await result if inspect.isawaitable(result) else result  # a lambda or decorator around async code

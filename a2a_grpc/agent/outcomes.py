@@ -10,6 +10,7 @@ from a2a_grpc.state import machine
 
 class Outcome(Exception):
     state: ClassVar[pb.TaskState]
+    asker = ""  # for a delegate's question, the step that it came from
 
     def __init__(self, *content: object, data: object = None, metadata: Mapping[str, Any] | None = None) -> None:
         super().__init__(*content)

@@ -70,18 +70,18 @@ class Client:
             options.get("wait_for_ready", False),
         )
 
-    async def open(self) -> Self:
+    async def open(self, **for_card: Unpack[CallOptions]) -> Self:
         if self._opened is None:
-            self.card = card = await self.read_card()
-            options, effort = self._options, Effort(self.settings, {})
+            self.card = card = await self.read_card(**for_card)
+            options, effort = self._options, Effort(self.settings, for_card)
             source = self._target if isinstance(self._target, str) else ""
             interfaces = choose_interfaces(card, source, options.get("binding"), options.get("version"), effort)
             self._opened = self._opened or Link(card, interfaces, self.settings)
         return self
 
-    async def read_card(self) -> pb.AgentCard | None:
+    async def read_card(self, **options: Unpack[CallOptions]) -> pb.AgentCard | None:
         """Fetches, verifies and checks the card. The client need not be open, so any interfaces will do."""
-        card = await find_card(self._target, Effort(self.settings, {}), self._options.get("verify"))
+        card = await find_card(self._target, Effort(self.settings, options), self._options.get("verify"))
         if check := self._options.get("check_card"):
             await _consult(check, card)
         return card

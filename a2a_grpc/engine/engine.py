@@ -3,27 +3,29 @@
 import asyncio
 import time
 from collections.abc import Callable, Coroutine, Mapping
+from itertools import chain
 from typing import Any
 
 from a2a_grpc import types as pb
 from a2a_grpc.agent.agent import Agent
 from a2a_grpc.agent.content import to_message
 from a2a_grpc.agent.schemas import read_answer
-from a2a_grpc.call import Call
+from a2a_grpc.call import Call, agent_of
 from a2a_grpc.engine.backlog import Backlog
 from a2a_grpc.engine.callers import RunsByCaller
-from a2a_grpc.engine.cancel_hooks import CancelHooks
 from a2a_grpc.engine.committer import Committer, OneWrite
-from a2a_grpc.engine.reading import current, fill, find
+from a2a_grpc.engine.jobs import Jobs
+from a2a_grpc.engine.reading import current, fill, find, read_notes
 from a2a_grpc.engine.run import Run
+from a2a_grpc.engine.saved import CHECKPOINT, Saved
 from a2a_grpc.engine.streams import Feeds, Stream, TaskStream
 from a2a_grpc.errors import (
     A2AError,
     InvalidParams,
+    NotAccepted,
     Overloaded,
     TaskNotCancelable,
     TooLarge,
-    Unavailable,
     UnsupportedOperation,
 )
 from a2a_grpc.ids import new_id, now
@@ -61,7 +63,7 @@ class Engine:
         self.backlog = Backlog(limits.backlog, lambda: len(self.active) - len(self.owned) - self._deferred)
         self._deferred = 0
         self.perform: Callable[[Run], Coroutine[Any, Any, None]] = Run.perform
-        self._hooks = CancelHooks(store)
+        self.jobs = Jobs(agents, store, limits, self.committer.owner)
         self.accepting = self.drained = False
         self.hurried = False  # cuts a drain's grace period short
 
@@ -70,7 +72,7 @@ class Engine:
         if isinstance(run, Run):
             journal = run.journal
             opening = None if wait or journal.head.epoch else journal.fold.snapshot(0)
-            run.start()
+            run.start(submission.message)
             if snapshot := await journal.reply(result=wait):
                 return opening or snapshot
             if run.instead is not None:
@@ -89,7 +91,7 @@ class Engine:
             stream = self.feeds.open(journal.head.id, one_run=True)
             try:
                 opening = None if journal.head.epoch else journal.fold.snapshot(0)
-                run.start()
+                run.start(submission.message)
                 if snapshot := await journal.reply(result=False):
                     return _opened(stream, opening or snapshot, history_length)
             except BaseException:
@@ -109,33 +111,36 @@ class Engine:
             raise UnsupportedOperation(f"task {task_id} is {state_name(stored.head.state)}, so it has no more events")
         return _opened(stream, current(stored), None)
 
-    async def cancel(self, agent: Agent, call: Call, task_id: str) -> Snapshot:
+    async def cancel(self, call: Call, task_id: str) -> Snapshot:
         stored = await find(self.store, call.scope, task_id)
         if stored.head.state not in TERMINAL:
             if self.drained:  # nobody would wait for its write or its hook
-                raise Unavailable("the server is shutting down", retry_after=1)
-            cancel = self.interrupt(stored.head, Fence.UNFINISHED, CANCELED)
-            if agent.cancel_hook:
-                self._hooks.start(agent, call, self.owned.get(task_id), cancel)
-            await cancel.settled
+                raise NotAccepted("the server is shutting down", retry_after=1)
+            await self.interrupt(stored.head, CANCELED, call=call).settled
             stored = await find(self.store, call.scope, task_id)  # whoever won, the reply is what is stored
             if stored.head.state == CANCELED:
                 return current(stored)
         raise TaskNotCancelable(f"task {task_id} is already {state_name(stored.head.state)}")
 
-    def interrupt(self, head: Head, fence: Fence | tuple[int, int], state: pb.TaskState, reason: str = "") -> OneWrite:
-        """Ends a task from outside its run, with one record, unless it is too late."""
+    def interrupt(self, head: Head, state: pb.TaskState, reason: str = "", call: Call | None = None) -> OneWrite:
+        """Ends a task from outside its run, with one record. Only a cancel holds if it has moved on from `head`."""
         message = to_message((reason,), head.id, head.context_id) if reason else None
         status = Status(state, max(now(), head.updated + 1), message, ends_run=True)
         after = head._replace(state=state, updated=status.time, epoch=head.epoch + 1, seq=head.seq + 1, owner=None)
-        return self.committer.submit(Write(after, fence, encode([status]), EVENT_BYTES), [status])
+        fence = Fence.UNFINISHED if state == CANCELED else (head.epoch, head.seq)
+        job = self.jobs.for_interruption(after, agent_of(head.scope))
+        write = Write(after, fence, encode([status]), EVENT_BYTES, clears_notes=not job, job=job)
+        submitted, run = self.committer.submit(write, [status]), self.owned.get(head.id)
+        if job and job.owner:
+            self.jobs.start_after(submitted, call, run.journal if run else None)
+        return submitted
 
     def observe(self, head: Head) -> None:
         """Takes note of where a task stands in the store, whoever moved it there."""
         run = self.owned.get(head.id)
         # A run that has ended learns from its own last write whether that came first.
         if run and head.epoch > run.journal.head.epoch and not run.journal.ended:
-            run.stop("canceled" if head.state == CANCELED else "replaced")
+            run.stop("canceled" if head.state == CANCELED else "replaced", carries_on=head.state not in TERMINAL)
             run.journal.lose()
         if feed := self.feeds.by_task.get(head.id):
             feed.advance(head)
@@ -149,9 +154,9 @@ class Engine:
 
     def check_capacity(self) -> None:
         if not self.accepting:
-            raise Unavailable("the server is starting or shutting down", retry_after=1)
+            raise NotAccepted("the server is starting or shutting down", retry_after=1)
         if not self.committer.healthy:
-            raise StoreDown()
+            raise NotAccepted(StoreDown().message, retry_after=1)
         if len(self.active) >= self.limits.runs:
             raise Overloaded(f"the server is at its limit of {self.limits.runs} running tasks", retry_after=1)
         self.backlog.admit()
@@ -164,6 +169,7 @@ class Engine:
         """A run that is ready to start, or the id of the task that an earlier copy of this request went to."""
         message, scope = submission.message, submission.call.scope
         answer: Any = None
+        notes: dict[str, bytes] = {}
         # Such an agent starts before the first write can tell that the key is taken.
         if submission.agent.defers_task and (earlier := await self._repeated(submission)):
             return earlier
@@ -175,10 +181,11 @@ class Engine:
                 head, fold = stored.head, Fold.restore(stored.snapshot, stored.tail)
                 _check_answerable(head, message)
                 answer = read_answer(fold.status.message, message)
-                message.context_id = head.context_id
+                message.context_id, notes = head.context_id, await read_notes(self.store, head.id, fold)
             else:
                 head, fold = _new_task(scope, message)
-            if head.size + (message.ByteSize() if head.epoch else 0) > self.limits.task_bytes:
+            added = message.ByteSize() + len(notes.get(CHECKPOINT, b"")) if head.epoch else 0
+            if head.size + added > self.limits.task_bytes:
                 raise TooLarge(f"would take the task past its limit of {self.limits.task_bytes} bytes", field="message")
             self.check_capacity()
             if self._by_caller:
@@ -188,6 +195,8 @@ class Engine:
                 return earlier
             raise
         run = Run(self, submission.agent, head, fold, submission.request, submission.call, answer)
+        if notes:
+            run.restore(notes, Saved.read(notes))
         if key := submission.key:
             run.journal.key = RetryKey(key.key, key.digest, head.id)
         if webhook := submission.webhook:
@@ -234,12 +243,16 @@ class Engine:
         await _until(lambda: not self.active or self.hurried, grace)
         for run in list(self.active):
             run.shut_down()
-        await _until(lambda: not self.active and not self._hooks.pending, _SETTLE_SECONDS)
+        self.jobs.wind_down()
+        await _until(lambda: not self.active and not self.jobs.pending, _SETTLE_SECONDS)
         self.drained = True
         for run in list(self.active):
             run.journal.stall()
             run.journal.lose()
-        self._hooks.cut_off()
+        self.jobs.cut_off()
+        for agent in self.agents.values():
+            for delegate in chain.from_iterable(agent.delegates.values()):
+                await delegate.disconnect()
 
 
 async def _until(condition: Callable[[], bool], seconds: float) -> None:

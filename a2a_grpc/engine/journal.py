@@ -9,7 +9,7 @@ from a2a_grpc.limits import SNAPSHOT_TAIL_BYTES
 from a2a_grpc.state.fold import Fold, Snapshot
 from a2a_grpc.state.machine import AT_REST, TERMINAL
 from a2a_grpc.state.records import Record, count, encode
-from a2a_grpc.store.base import Fence, Head, RetryKey, StoreDown, Webhook, Write
+from a2a_grpc.store.base import Fence, Head, Job, RetryKey, StoreDown, Webhook, Write
 
 # What reading one more entry costs, in bytes of snapshot.
 _ENTRY_COST = 256
@@ -17,8 +17,8 @@ _ENTRY_COST = 256
 
 class Journal:
     __slots__ = (
-        "_committer", "_fence", "_flushes", "_reply", "_snapshot_size", "_tail", "_turn", "_wants_result",
-        "accepted", "busy", "ended", "fold", "head", "key", "lost", "on_change", "outbox", "webhook",
+        "_committer", "_fence", "_flushes", "_reply", "_snapshot_size", "_tail", "_turn", "_wants_result", "accepted",
+        "busy", "ended", "fold", "has_notes", "head", "job", "key", "lost", "on_change", "outbox", "webhook",
     )  # fmt: skip
 
     def __init__(
@@ -38,6 +38,8 @@ class Journal:
         self.outbox = outbox
         self.key: RetryKey | None = None
         self.webhook: Webhook | None = None
+        self.job: Job | None = None  # goes with the run's last write
+        self.has_notes = False
         self.busy = False  # queued or being committed
         self.accepted = False  # the first write is stored
         self.ended = False  # nothing more will be added
@@ -95,15 +97,21 @@ class Journal:
         snapshot = None
         opens = creates or not (self.accepted or self._wants_result)
         if opens or status.state in AT_REST or self._tail > max(self._snapshot_size, SNAPSHOT_TAIL_BYTES):
-            if status.state in TERMINAL:
-                fold.checkpoint = b""
             snapshot = fold.snapshot(seq)
             self._snapshot_size, self._tail = len(snapshot.task) + len(snapshot.artifacts), 0
         # Nobody can have a cursor on a task that is created and ended at once, except the stream that is handed this.
         log = None if creates and status.ends_run and not self.webhook else encode(records)
         write = Write(head, self._fence, log, weight, snapshot, self.key, self.webhook)
+        if self.outbox.notes or self.has_notes:
+            self._add_notes(write)
         self._fence, self.key, self.webhook = (epoch, seq), None, None
         return write, records
+
+    def _add_notes(self, write: Write) -> None:
+        write.notes, self.outbox.notes, self.has_notes = self.outbox.notes, None, True
+        if self.job:
+            write.job = self.job = self.job._replace(epoch=write.head.epoch)
+        write.clears_notes = write.head.state in TERMINAL and not self.job
 
     def settle(self, write: Write, stored: bool) -> None:
         self.busy = False

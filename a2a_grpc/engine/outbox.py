@@ -10,21 +10,23 @@ from a2a_grpc.errors import InvalidParams, TooLarge
 from a2a_grpc.ids import now
 from a2a_grpc.limits import EVENT_BYTES
 from a2a_grpc.state.machine import WORKING
-from a2a_grpc.state.records import Output, Record, Status, Text, is_plain_text
+from a2a_grpc.state.records import Checkpoint, Output, Record, Status, Text, is_plain_text
 from a2a_grpc.validate import check_artifact, check_metadata
 from a2a_grpc.values import NOT_UNICODE
 
 
 class Outbox:
     __slots__ = (
-        "_chunks", "_context_id", "_task_id", "check", "limit", "made", "merges", "named", "open", "records",
-        "replay", "size", "state", "weight",
+        "_chunks", "_context_id", "_reserved", "_task_id", "check", "limit", "made", "merges", "named", "notes", "open",
+        "records", "replay", "size", "state", "weight",
     )  # fmt: skip
 
     def __init__(self, task_id: str, context_id: str, size: int, limit: int) -> None:
         self._task_id, self._context_id = task_id, context_id
         self.size, self.limit = size, limit  # of the whole task
+        self._reserved = 0  # of the limit, for the saved state
         self.records: list[Record] = []
+        self.notes: dict[str, bytes | None] | None = None  # changes that go with them
         self.weight = 0  # of `records`
         self.state = WORKING
         self.made = 0  # artifacts so far; numbering them gives a retry the same ids
@@ -53,9 +55,24 @@ class Outbox:
         self.records.append(record)
         self._chunks = None
 
+    def keep(self, name: str, data: bytes | None) -> None:
+        if self.notes is None:
+            self.notes = {}
+            self.add(Checkpoint())
+        self.notes[name] = data
+
+    def reserve(self, size: int) -> None:
+        """Counts the saved state against the limit, in place of its last copy."""
+        if size > self._reserved and self.size + size - self._reserved > self.limit:
+            raise self._too_large()
+        self.limit, self._reserved = self.limit + self._reserved - size, size
+
+    def _too_large(self) -> TooLarge:
+        return TooLarge(f"the task would pass its limit of {self.limit + self._reserved} bytes")
+
     def _charge(self, size: int) -> None:
         if self.size + size > self.limit:
-            raise TooLarge(f"the task would pass its limit of {self.limit} bytes")
+            raise self._too_large()
         self.size += size
         self.weight += size + EVENT_BYTES
 
@@ -64,7 +81,7 @@ class Outbox:
             if item:
                 self._put_text(item)
         elif isinstance(item, Progress):
-            self.put_status(self.state, item.content, item.metadata)
+            self.put_status(self.state, item.content, item.metadata, is_progress=self.state != WORKING)
         elif isinstance(item, Artifact):
             self._put_artifact(item)
         elif isinstance(item, pb.TaskArtifactUpdateEvent):
@@ -72,7 +89,7 @@ class Outbox:
         elif isinstance(item, pb.Artifact):
             self._put_update(pb.TaskArtifactUpdateEvent(artifact=item, last_chunk=True))
         elif isinstance(item, pb.Message):
-            self.put_status(self.state, (item,))
+            self.put(Progress(item))
         elif item is not None:
             self._put_artifact(Artifact(item))
 
@@ -83,11 +100,12 @@ class Outbox:
         metadata: Mapping[str, Any] | None = None,
         *,
         ends_run: bool = False,
+        is_progress: bool = False,
     ) -> None:
         message = None
         if content or metadata:
             message = to_message(content or ("",), self._task_id, self._context_id, metadata)
-        self.add(Status(state, now(), message, ends_run), message.ByteSize() if message else 0)
+        self.add(Status(state, now(), message, ends_run, None, is_progress), message.ByteSize() if message else 0)
         self.state = state
 
     def _put_text(self, text: str) -> None:
@@ -139,7 +157,11 @@ class Outbox:
         elif open_id:
             del self.named[name]
 
-    def _put_update(self, update: pb.TaskArtifactUpdateEvent, *, valid: bool = False) -> None:
+    def relay(self, update: pb.TaskArtifactUpdateEvent) -> None:
+        """For output that is known to be news, whatever an earlier attempt stored."""
+        self._put_update(update, known_news=True)
+
+    def _put_update(self, update: pb.TaskArtifactUpdateEvent, *, valid: bool = False, known_news: bool = False) -> None:
         artifact = update.artifact
         artifact_id = artifact.artifact_id = artifact.artifact_id or self._next_id()
         update.ClearField("task_id")
@@ -149,7 +171,7 @@ class Outbox:
             check_metadata(update.metadata)
         if self.check:
             self.check(artifact.parts)
-        if news := self.replay.filter(update) if self.replay else update:
+        if news := self.replay.filter(update) if self.replay and not known_news else update:
             self._add_update(news)
         if update.last_chunk:
             self.open.pop(artifact_id, None)
@@ -170,7 +192,7 @@ class Outbox:
         """No chunk waits to learn that it is the last, so one that has gone out is followed by an empty one."""
         last = self.records[-1] if self.records else None
         for artifact_id in list(self.open):
-            if self.replay:
+            if self.replay and artifact_id in self.replay.positions:
                 closer = pb.Artifact(artifact_id=artifact_id, parts=[pb.Part(text="")])
                 self._put_update(pb.TaskArtifactUpdateEvent(artifact=closer, append=True, last_chunk=True))
             elif isinstance(last, Text) and last.artifact_id == artifact_id:

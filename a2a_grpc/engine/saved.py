@@ -1,6 +1,7 @@
-"""What a checkpoint holds. This is a storage format: only ever add to it."""
+"""What a task keeps in its notes from one run to the next. This is a storage format: only ever add to it."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -9,14 +10,31 @@ import orjson
 from a2a_grpc import types as pb
 from a2a_grpc.call import Call, Principal
 from a2a_grpc.errors import InvalidParams
-from a2a_grpc.wire.protojson import Json, from_json, to_json
+from a2a_grpc.wire.protojson import Json, dump_json, from_json, loads, to_json
+
+# The name of one note, and the prefixes of the two that each step may have.
+CHECKPOINT, STEP, RESULT = "checkpoint", "step ", "result "
+
+
+def without_message(request: pb.SendMessageRequest) -> Json:
+    """What a handler can see of a request, apart from the message, which is in the history."""
+    modes = pb.SendMessageConfiguration(accepted_output_modes=request.configuration.accepted_output_modes)
+    bare = to_json(pb.SendMessageRequest(metadata=request.metadata, configuration=modes))
+    del bare["message"]
+    return bare
+
+
+def with_message(bare: Json, message: pb.Message) -> pb.SendMessageRequest:
+    request = from_json(bare, pb.SendMessageRequest)
+    request.message.CopyFrom(message)
+    return request
 
 
 @dataclass(slots=True)
 class Retry:
     """Enough to start a run again: who asked, and how far its output had come. It holds no credentials."""
 
-    request: Json  # without the message, which is in the history
+    request: Json
     tenant: str
     extensions: list[str]
     principal: Json | None
@@ -29,45 +47,115 @@ class Retry:
 
     @classmethod
     def of(cls, request: pb.SendMessageRequest, call: Call, answer: Any) -> Self:
-        modes = pb.SendMessageConfiguration(accepted_output_modes=request.configuration.accepted_output_modes)
-        bare = to_json(pb.SendMessageRequest(metadata=request.metadata, configuration=modes))
-        del bare["message"]
         who = call.principal
         principal: Json | None = None
         if who:
             principal = {"id": who.id, "scheme": who.scheme, "issuer": who.issuer}
             principal |= {"scopes": sorted(who.scopes), "claims": dict(who.claims)}
-        return cls(bare, call.tenant, list(call.extensions), principal, answer)
+        return cls(without_message(request), call.tenant, list(call.extensions), principal, answer)
 
-    def restore(self, scope: str, message: pb.Message) -> tuple[pb.SendMessageRequest, Call]:
-        request = from_json(self.request, pb.SendMessageRequest)
-        request.message.CopyFrom(message)
+    def call(self, scope: str) -> Call:
         who = self.principal
         principal = Principal(**{**who, "scopes": frozenset(who["scopes"])}) if who else None
-        return request, Call(
-            {}, tenant=self.tenant, principal=principal, scope=scope, extensions=tuple(self.extensions)
+        return Call({}, tenant=self.tenant, principal=principal, scope=scope, extensions=tuple(self.extensions))
+
+
+@dataclass(slots=True)
+class Turn:
+    """The handler's work on one message. A delegate's question makes it take more than one run."""
+
+    # From the first such question on: the message's place in the history, the rest of its request, and ctx.answer.
+    message: int | None = None
+    request: Json = field(default_factory=dict)
+    answer: Any = None
+    asker: str = ""  # the step whose question was shown last, until the handler reaches that step again
+    output: dict[str, int] = field(default_factory=dict)  # how often each item was given, by its checksum
+    named: dict[str, str] = field(default_factory=dict)  # ids of open artifacts, by name
+    # On the steps' clock: when the latest run began, and when ctx.state was saved.
+    began: int = 0
+    saved: int = 0
+    shares_contexts: bool = True  # false for a run of format 1, whose messages must be sent again just as they were
+
+
+@dataclass(slots=True)
+class Step:
+    """A call of a delegate, or of ctx.step."""
+
+    name: str  # a digest of its key, or else its id
+    id: str = ""  # unique to a delegation, whose retry keys and artifact ids are made from it
+    keyed: bool = False
+    delegate: str = ""
+    namesake: int = 0  # which one, if the agent has several of that name
+    content: str = ""  # a digest
+    details: str | None = ""  # a digest of its options. Format 1 has none
+
+    # Where it came in its run, by which a call without a key is told from others like it.
+    follows: str = ""  # the step before it in the same branch of the handler
+    in_branch: bool = False  # not in the handler's own asyncio task
+    state: str = ""  # a digest of ctx.state
+    started: int = 0
+    finished: int = 0  # not 0 once the handler has had its result
+    retired: bool = False  # no call is matched with it any more
+
+    # The delegate's task.
+    message_id: str = ""
+    context_id: str = ""
+    task_id: str = ""
+    alive: bool = False  # it may exist, and is not known to have ended
+    question: str = ""  # a digest of what it asked
+    question_id: str = ""
+    needs_input: bool = False  # it cannot go on by itself
+    answer: int = 0  # the place in the history of an answer that it has not been sent yet
+
+    @property
+    def unwanted(self) -> bool:
+        """Nobody will come back for its task."""
+        return self.retired or bool(self.finished)
+
+    def note(self) -> tuple[str, bytes]:
+        return STEP + self.name, orjson.dumps(self)
+
+
+@dataclass(slots=True)
+class Saved:
+    state: Json = field(default_factory=dict)
+    retry: Retry | None = None
+    turn: Turn | None = None
+    steps: dict[str, Step] = field(default_factory=dict)
+    results: dict[str, bytes] = field(default_factory=dict)  # by the name of their step
+
+    @classmethod
+    def read(cls, notes: Mapping[str, bytes]) -> Self:
+        checkpoint = loads(notes.get(CHECKPOINT, b'{"state": {}}'))
+        retry, turn = checkpoint.get("retry"), checkpoint.get("turn")
+        steps = [Step(**orjson.loads(data)) for name, data in notes.items() if name.startswith(STEP)]
+        return cls(
+            checkpoint["state"],
+            retry and Retry(**retry),
+            turn and Turn(**turn),
+            {step.name: step for step in sorted(steps, key=lambda step: step.started)},
+            {name.removeprefix(RESULT): data for name, data in notes.items() if name.startswith(RESULT)},
         )
 
 
-def save(state: Json, retry: Retry | None = None) -> bytes:
+def checkpoint(state: Json, retry: Retry | None, turn: Turn | None) -> bytes | None:
+    """None if there is nothing to keep."""
+    if not (state or retry or turn):
+        return None
+    return b'{"state":%b,%b' % (dump(state, "ctx.state"), dump_json({"retry": retry, "turn": turn})[1:])
+
+
+def moved(data: bytes) -> bytes:
+    """The same checkpoint, for a run that a shutdown hands to another process."""
+    document = loads(data)
+    document["retry"]["moves"] += 1
+    return dump_json(document)
+
+
+def dump(value: object, name: str) -> bytes:
     try:
         # Each library silently alters something that the other refuses: NaN and dates here, number keys there.
-        json.dumps(state, allow_nan=False)
-        return orjson.dumps({"state": state, "retry": retry}) if state or retry else b""
+        json.dumps(value, allow_nan=False)
+        return dump_json(value)
     except (TypeError, ValueError) as error:
-        raise InvalidParams("must hold only JSON values", field="ctx.state") from error
-
-
-def restore(checkpoint: bytes) -> tuple[Json, Retry | None]:
-    if not checkpoint:
-        return {}, None
-    saved = orjson.loads(checkpoint)
-    return saved["state"], Retry(**saved["retry"]) if saved["retry"] else None
-
-
-def moved(checkpoint: bytes) -> bytes:
-    """The same checkpoint, for a run that a shutdown hands to another process."""
-    state, retry = restore(checkpoint)
-    assert retry
-    retry.moves += 1
-    return save(state, retry)
+        raise InvalidParams("must hold only JSON values", field=name) from error

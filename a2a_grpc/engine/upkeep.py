@@ -11,7 +11,7 @@ from a2a_grpc.call import agent_of
 from a2a_grpc.engine import saved
 from a2a_grpc.engine.committer import CHECK_SECONDS
 from a2a_grpc.engine.engine import Engine
-from a2a_grpc.engine.reading import fill, fitting
+from a2a_grpc.engine.reading import fill, fitting, read_notes
 from a2a_grpc.engine.run import Run
 from a2a_grpc.errors import TooLarge
 from a2a_grpc.ids import now
@@ -116,6 +116,8 @@ class Upkeep:
         orphans = await engine.store.orphans() if engine.accepting else []
         if self._in_touch() and time.monotonic() >= self._recover_after:
             await asyncio.gather(*(self._adopt(head) for head in orphans if head.owner != engine.committer.owner))
+            if engine.accepting:
+                await engine.jobs.take_over(_ago(engine.limits.keep_waiting))
 
     async def _adopt(self, head: Head) -> None:
         engine = self._engine
@@ -124,19 +126,20 @@ class Upkeep:
             return  # it is for a server that has this agent
         for stored in await engine.store.load([head.id]) if agent and agent.retries else ():
             fold = Fold.restore(stored.snapshot, stored.tail)
-            retry = saved.restore(fold.checkpoint)[1]
+            kept = saved.Saved.read(notes := await read_notes(engine.store, head.id, fold))
             if stored.head != head or not engine.accepting or len(engine.active) >= engine.limits.runs:
                 return
-            if agent and retry and retry.attempt - retry.moves < agent.retries:
+            if agent and (retry := kept.retry) and retry.attempt - retry.moves < agent.retries:
                 retry.attempt += 1
-                request, call = retry.restore(head.scope, fold.last_said)
-                run = Run(engine, agent, head, fold, request, call, retry.answer)
+                request = saved.with_message(retry.request, fold.last_said)
+                run = Run(engine, agent, head, fold, request, retry.call(head.scope), retry.answer)
                 with suppress(TooLarge):
+                    run.restore(notes, kept)
                     run.start_again(retry, fill(pb.Task(), fold.snapshot(head.seq)))
                     await run.journal.reply(result=False)
                     return
         reason = "The server that was running this task stopped."
-        await engine.interrupt(head, (head.epoch, head.seq), FAILED, reason).settled
+        await engine.interrupt(head, FAILED, reason).settled
 
     async def _sweep(self) -> None:
         engine, store, limits = self._engine, self._engine.store, self._engine.limits
@@ -147,7 +150,7 @@ class Upkeep:
             elif waiting := await store.stale(WAITING, _ago(limits.keep_waiting), _SWEEP_TASKS):
                 # Failed first, not deleted, so that streams and webhooks see an end.
                 reason = "The task expired while it waited for an answer."
-                await asyncio.gather(*(engine.interrupt(h, (h.epoch, h.seq), FAILED, reason).settled for h in waiting))
+                await asyncio.gather(*(engine.interrupt(head, FAILED, reason).settled for head in waiting))
             else:
                 return await store.tidy()
 

@@ -13,9 +13,9 @@ from a2a_grpc.agent.context import Request
 from a2a_grpc.agent.skills import skill_of
 from a2a_grpc.call import Call
 from a2a_grpc.cards.catalog import Cards
-from a2a_grpc.engine import reading
+from a2a_grpc.engine import listing, reading
 from a2a_grpc.engine.engine import Engine, Submission
-from a2a_grpc.engine.run import report_failure
+from a2a_grpc.engine.failures import report_failure
 from a2a_grpc.engine.streams import Stream
 from a2a_grpc.errors import A2AError, InternalError, InvalidParams, PushNotSupported, UnsupportedOperation
 from a2a_grpc.ids import new_id
@@ -102,7 +102,7 @@ class Service:
         await self._gate.enter(call, request.tenant)
         validate.check_list(request)
         since = max(-(-request.status_timestamp_after.ToNanoseconds() // 1000), 0)
-        return await reading.list_tasks(
+        return await listing.list_tasks(
             self._engine.store,
             Query(call.scope, request.context_id, request.status, since),
             request.page_token,
@@ -112,10 +112,10 @@ class Service:
         )
 
     async def cancel_task(self, request: pb.CancelTaskRequest, call: Call) -> pb.Task:
-        agent = await self._gate.enter(call, request.tenant)
+        await self._gate.enter(call, request.tenant)
         validate.check_id(request.id, "id")
         validate.check_metadata(request.metadata)
-        return reading.fill(pb.Task(), await self._engine.cancel(agent, call, request.id))
+        return reading.fill(pb.Task(), await self._engine.cancel(call, request.id))
 
     async def subscribe_to_task(self, request: pb.SubscribeToTaskRequest, call: Call) -> Stream:
         source = call.source  # the gate drops it, and a recheck needs the connection's identity

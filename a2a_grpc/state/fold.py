@@ -81,7 +81,7 @@ class Fold:
         self.status = status
         self.artifacts: dict[str, GrowingArtifact | bytes] = {}
         self.open_artifacts: set[str] = set()
-        self.checkpoint = b""
+        self.checkpoint = b""  # of a task that has not run since format 1
 
     @classmethod
     def restore(cls, snapshot: Snapshot, entries: list[bytes]) -> Self:
@@ -97,6 +97,7 @@ class Fold:
             fold.artifacts[artifact.artifact_id] = artifact.SerializeToString()
         private = log_pb2.Private.FromString(snapshot.private)
         fold.checkpoint, fold.open_artifacts = private.checkpoint, set(private.open_artifacts)
+        fold.status.is_progress = private.is_progress
         for entry in entries:
             fold.apply(decode(entry))
         return fold
@@ -161,11 +162,18 @@ class Fold:
                 artifact = written.SerializeToString()
             artifacts += frame(_ARTIFACTS, len(artifact)), artifact
         private = b""
-        if self.checkpoint or self.open_artifacts:
+        if self.checkpoint or self.open_artifacts or self.status.is_progress:
             private = log_pb2.Private(
-                checkpoint=self.checkpoint, open_artifacts=self.open_artifacts
+                checkpoint=self.checkpoint, open_artifacts=self.open_artifacts, is_progress=self.status.is_progress
             ).SerializeToString()
         return Snapshot(seq, b"".join([task.SerializeToString(), *self._history]), b"".join(artifacts), private)
+
+    def artifact(self, artifact_id: str) -> pb.Artifact | None:
+        known = self.artifacts.get(artifact_id)
+        if not isinstance(known, GrowingArtifact):
+            return None if known is None else pb.Artifact.FromString(known)
+        known.write(artifact_id, written := pb.Artifact())
+        return written
 
     def _growing(self, artifact_id: str) -> GrowingArtifact:
         known = self.artifacts.get(artifact_id, b"")
@@ -184,6 +192,6 @@ class Fold:
     def _keep_question(self) -> None:
         """A question joins the history once it is answered or dropped. Progress notes do not."""
         status = self.status
-        if status.message is not None and status.state in WAITING:
+        if status.message is not None and status.state in WAITING and not status.is_progress:
             self.remember(status.message.SerializeToString())
             self.status = Status(status.state, status.time)

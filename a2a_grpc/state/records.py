@@ -23,6 +23,7 @@ class Status:
     message: pb.Message | None = None
     ends_run: bool = False
     metadata: Struct | None = None
+    is_progress: bool = False  # in a state that waits, this tells a progress note from a question
 
     def write(self, status: pb.TaskStatus) -> None:
         status.state = self.state
@@ -68,9 +69,9 @@ class Text:
 
 @dataclass(slots=True)
 class Checkpoint:
-    """What the task's next run starts from. No caller ever sees it."""
+    """Marks a change to the task's notes, which no caller ever sees."""
 
-    data: bytes
+    data: bytes = b""  # only format 1 kept them in the log
 
 
 Record: TypeAlias = Said | Status | Output | Text | Checkpoint
@@ -112,6 +113,7 @@ def encode(records: list[Record]) -> bytes:
             status.state, status.time, status.ends_run = record.state, record.time, record.ends_run
             if record.message is not None:
                 status.message.CopyFrom(record.message)
+                status.is_progress = record.is_progress
             if record.metadata is not None:
                 status.metadata.CopyFrom(record.metadata)
         elif isinstance(record, Output):
@@ -136,7 +138,7 @@ def _decode(record: log_pb2.Record) -> Record:
             status = record.status
             message = status.message if status.HasField("message") else None
             metadata = status.metadata if status.HasField("metadata") else None
-            return Status(status.state, status.time, message, status.ends_run, metadata)
+            return Status(status.state, status.time, message, status.ends_run, metadata, status.is_progress)
         case "output":
             return Output(record.output)
         case "said":

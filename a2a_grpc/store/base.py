@@ -2,10 +2,10 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from a2a_grpc import types as pb
 from a2a_grpc.errors import Unavailable
@@ -15,6 +15,8 @@ from a2a_grpc.state.machine import TERMINAL
 
 # The delay of a webhook that has none. It goes ahead of retries, so those of a dead receiver hold up nobody else.
 AT_ONCE = -DAY
+# A checksum adds up the status times' remainders by this, which cannot overflow.
+CHECKSUM_PRIME = 2**31 - 1
 
 
 class StoreDown(Unavailable):
@@ -66,6 +68,22 @@ class Webhook(NamedTuple):
     attempts: int = 0
 
 
+# Changes to a task's notes, which are private values that its runs keep by name. None removes one.
+Notes: TypeAlias = Mapping[str, bytes | None]
+
+
+class Job(NamedTuple):
+    """Work that is left when a task comes to rest. A task has at most one, and is not deleted before it is done."""
+
+    task_id: str
+    epoch: int  # the task's, when it came to rest
+    agent_id: str
+    owner: str  # the process that is doing it, or "" for any that has the agent
+    tells_hook: int = 0  # 1 if it includes `on_cancel`
+    was_running: int = 0  # 1 if the task was ended from outside while it had a run
+    takeovers: int = 0
+
+
 class Fence(Enum):
     ABSENT = "the task must not exist"
     UNFINISHED = "the task must not be terminal; the store adds one to its epoch and to its seq"
@@ -82,14 +100,17 @@ class Write:
     snapshot: Snapshot | None = None
     key: RetryKey | None = None  # must be unused
     webhook: Webhook | None = None
+    notes: Notes | None = None
+    clears_notes: bool = False
+    job: Job | None = None  # replaces the task's earlier one
     retried: bool = False  # an earlier try raised, so it may be stored already
     found: Head | None = None  # set by the store if the write is not stored: where the task stood instead
-    replaced: Head | None = None  # set under Fence.UNFINISHED, which does not tell: where the task stood before
 
     @property
     def size(self) -> int:
         """About how many bytes it stores."""
-        return self.weight + self.head.size if self.snapshot else self.weight
+        size = self.weight + self.head.size if self.snapshot else self.weight
+        return size + sum(len(data) for data in self.notes.values() if data) if self.notes else size
 
     def admit(self, current: Head | None) -> bool:
         """Whether the fence holds. Stores call this with the task locked."""
@@ -99,8 +120,9 @@ class Write:
             return self.fence == (current.epoch, current.seq)
         if current.state in TERMINAL:
             return False
-        self.replaced = current
         self.head = self.head._replace(epoch=current.epoch + 1, seq=current.seq + 1, size=current.size)
+        if self.job:
+            self.job = self.job._replace(epoch=self.head.epoch, was_running=int(current.owner is not None))
         return True
 
     def landed(self, current: Head | None) -> bool:
@@ -161,6 +183,33 @@ class Store(ABC):
     async def count(self, query: Query) -> int: ...
 
     @abstractmethod
+    async def search_by_id(self, query: Query, before: str, limit: int) -> list[Head]:
+        """Matches in descending order of id, starting below `before`. Its cost follows the number of all matches."""
+
+    @abstractmethod
+    async def checksum(self, query: Query, until: int) -> int:
+        """Of the matches' status times, up to and including one."""
+
+    @abstractmethod
+    async def notes(self, task_id: str) -> dict[str, bytes]: ...
+
+    @abstractmethod
+    async def put_notes(self, task_id: str, epoch: int, notes: Mapping[str, bytes]) -> None:
+        """Adds or replaces them, if the task is still at that epoch."""
+
+    @abstractmethod
+    async def left_jobs(self, agent_ids: Collection[str], before: int, limit: int) -> list[Job]:
+        """Jobs whose owner holds no lease: those of these agents, and any whose task has rested since before a time."""
+
+    @abstractmethod
+    async def take_job(self, job: Job, owner: str) -> bool:
+        """Whether it is now this owner's. False if somebody else has taken it since it was read."""
+
+    @abstractmethod
+    async def finish_job(self, job: Job, *, clears_notes: bool) -> None:
+        """Removes it, unless a later one has replaced it."""
+
+    @abstractmethod
     async def find_key(self, key: str) -> RetryKey | None: ...
 
     @abstractmethod
@@ -180,11 +229,11 @@ class Store(ABC):
 
     @abstractmethod
     async def stale(self, states: Collection[int], before: int, limit: int) -> list[Head]:
-        """Tasks with no owner that have been in one of these states since before a time."""
+        """Tasks with no owner and no job that have been in one of these states since before a time."""
 
     @abstractmethod
     async def delete(self, ids: Sequence[str]) -> None:
-        """Removes tasks with their logs, keys and webhooks."""
+        """Removes tasks with their logs, notes, jobs, keys and webhooks."""
 
     async def tidy(self) -> None:  # noqa: B027
         """Housekeeping that changes no result. It is called about once a second."""

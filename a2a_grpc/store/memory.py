@@ -5,9 +5,9 @@ import heapq
 import time
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice, takewhile
+from itertools import chain, islice, takewhile
 from operator import attrgetter, itemgetter
 from typing import Any, TypeAlias
 
@@ -16,14 +16,27 @@ from sortedcontainers import SortedList
 from a2a_grpc.limits import MEMORY_STORE_BYTES
 from a2a_grpc.state.fold import Snapshot
 from a2a_grpc.state.machine import TRANSITIONS
-from a2a_grpc.store.base import AT_ONCE, Entry, Head, Query, RetryKey, Store, Stored, Webhook, Write
+from a2a_grpc.store.base import (
+    AT_ONCE,
+    CHECKSUM_PRIME,
+    Entry,
+    Head,
+    Job,
+    Notes,
+    Query,
+    RetryKey,
+    Store,
+    Stored,
+    Webhook,
+    Write,
+)
 
 Position: TypeAlias = tuple[int, str]  # (updated, id)
 # A Head's fields and then a Snapshot's. What piles up is kept in plain tuples, which garbage collection skips.
 Row: TypeAlias = tuple[Any, ...]
 _SNAPSHOT = len(Head._fields)
 
-# About what Python's own objects add to a task, an entry, a retry key and a webhook.
+# About what Python's own objects add to a task, an entry or a note, a retry key and a webhook.
 _TASK_OVERHEAD = 700
 _ENTRY_OVERHEAD = 150
 _KEY_COST = 380
@@ -31,7 +44,7 @@ _WEBHOOK_OVERHEAD = 600
 
 
 @dataclass(slots=True)
-class _Job:
+class _Delivery:
     webhook: Webhook
     owner: str | None = None
     due: float | None = None
@@ -52,7 +65,9 @@ class MemoryStore(Store):
         self._keys: dict[str, tuple[str, str]] = {}
         self._keys_of: dict[str, tuple[str, ...]] = {}
         self._leases: dict[str, float] = {}
-        self._jobs: dict[str, dict[str, _Job]] = {}
+        self._notes: dict[str, dict[str, bytes]] = {}
+        self._jobs: dict[str, Job] = {}
+        self._deliveries: dict[str, dict[str, _Delivery]] = {}
         self._due: SortedList[tuple[float, str, str]] = SortedList()  # (when, task id, webhook id)
 
     async def open(self) -> None:
@@ -89,14 +104,30 @@ class MemoryStore(Store):
             self._keys[key.key] = key.digest, key.task_id
             self._keys_of[task_id] = (*self._keys_of.get(task_id, ()), key.key)
             self._room -= _KEY_COST
+        if write.clears_notes:
+            self._clear_notes(task_id)
+        elif write.notes:
+            self._change_notes(task_id, write.notes)
+        if write.job:
+            self._jobs[task_id] = write.job
         if write.webhook:
             self._register(write.webhook, old.seq if old else 0)
-        if self._jobs and head.id in self._jobs:
-            for job in self._jobs[head.id].values():
-                if job.due is None:
-                    self._schedule(job, AT_ONCE)
+        if self._deliveries and head.id in self._deliveries:
+            for delivery in self._deliveries[head.id].values():
+                if delivery.due is None:
+                    self._schedule(delivery, AT_ONCE)
             self.webhooks_due.set()
         return True
+
+    def _change_notes(self, task_id: str, changes: Notes) -> None:
+        notes = self._notes.setdefault(task_id, {})
+        for name, data in changes.items():
+            self._room += _note_cost(notes.pop(name, None)) - _note_cost(data)
+            if data is not None:
+                notes[name] = data
+
+    def _clear_notes(self, task_id: str) -> None:
+        self._room += sum(map(_note_cost, self._notes.pop(task_id, {}).values()))
 
     def _list(self, head: Head) -> None:
         positions = self._by_scope.get((head.scope, head.state))
@@ -141,8 +172,9 @@ class MemoryStore(Store):
 
     def _cost(self, task_id: str) -> int:
         log = sum(_ENTRY_OVERHEAD + len(data) for _, _, data in self._logs.get(task_id, ()))
-        webhooks = sum(_webhook_cost(job.webhook) for job in self._jobs.get(task_id, {}).values())
-        return _row_cost(self._rows[task_id]) + log + webhooks + _KEY_COST * len(self._keys_of.get(task_id, ()))
+        webhooks = sum(_webhook_cost(delivery.webhook) for delivery in self._deliveries.get(task_id, {}).values())
+        notes = sum(map(_note_cost, self._notes.get(task_id, {}).values()))
+        return _row_cost(self._rows[task_id]) + log + webhooks + notes + _KEY_COST * len(self._keys_of.get(task_id, ()))
 
     async def load(self, ids: Sequence[str], *, artifacts: bool = True) -> list[Stored]:
         found = []
@@ -177,6 +209,17 @@ class MemoryStore(Store):
             return sum(1 for _ in self._in_context(query))
         return sum(len(each) - each.bisect_left((query.since, "")) for each in self._in_scope(query))
 
+    async def search_by_id(self, query: Query, before: str, limit: int) -> list[Head]:
+        return await self.heads(heapq.nlargest(limit, (each for _, each in self._matches(query) if each < before)))
+
+    async def checksum(self, query: Query, until: int) -> int:
+        return sum(updated % CHECKSUM_PRIME for updated, _ in self._matches(query) if updated <= until)
+
+    def _matches(self, query: Query) -> Iterator[Position]:
+        if query.context_id:
+            return self._in_context(query)
+        return chain.from_iterable(each.irange((query.since, "")) for each in self._in_scope(query))
+
     def _in_scope(self, query: Query) -> "list[SortedList[Position]]":
         states = [query.state] if query.state else TRANSITIONS
         return [positions for state in states if (positions := self._by_scope.get((query.scope, state)))]
@@ -186,6 +229,29 @@ class MemoryStore(Store):
         for head in map(self._head_of, [members] if isinstance(members, str) else members):
             if query.state in (0, head.state) and head.updated >= query.since:
                 yield head.updated, head.id
+
+    async def notes(self, task_id: str) -> dict[str, bytes]:
+        return dict(self._notes.get(task_id, {}))
+
+    async def put_notes(self, task_id: str, epoch: int, notes: Mapping[str, bytes]) -> None:
+        if task_id in self._rows and self._head_of(task_id).epoch == epoch:
+            self._change_notes(task_id, notes)
+
+    async def left_jobs(self, agent_ids: Collection[str], before: int, limit: int) -> list[Job]:
+        left = (job for job in self._jobs.values() if not self._alive(job.owner))
+        return [job for job in left if job.agent_id in agent_ids or self._head_of(job.task_id).updated < before][:limit]
+
+    async def take_job(self, job: Job, owner: str) -> bool:
+        taken = job._replace(owner=owner, takeovers=job.takeovers + 1)
+        if self._jobs.get(job.task_id) == job:
+            self._jobs[job.task_id] = taken
+        return self._jobs.get(job.task_id) == taken
+
+    async def finish_job(self, job: Job, *, clears_notes: bool) -> None:
+        if clears_notes:
+            self._clear_notes(job.task_id)
+        if self._jobs.get(job.task_id, job).epoch == job.epoch:
+            self._jobs.pop(job.task_id, None)
 
     async def find_key(self, key: str) -> RetryKey | None:
         return RetryKey(key, *self._keys[key]) if key in self._keys else None
@@ -203,7 +269,7 @@ class MemoryStore(Store):
         return [head for head in await self.heads(list(self._running)) if not self._alive(head.owner)]
 
     async def stale(self, states: Collection[int], before: int, limit: int) -> list[Head]:
-        queues = [map(self._head_of, self._by_age[state]) for state in states]
+        queues = [(self._head_of(each) for each in self._by_age[state] if each not in self._jobs) for state in states]
         found, room = [], self._room
         for head in islice(heapq.merge(*queues, key=attrgetter("updated")), limit):
             if head.updated >= before and room >= 0:
@@ -218,11 +284,12 @@ class MemoryStore(Store):
             self._unlist(head)
             self._leave_context(head)
             del self._rows[head.id]
-            self._logs.pop(head.id, None)
+            for owned in (self._logs, self._notes, self._jobs):
+                owned.pop(head.id, None)
             for key in self._keys_of.pop(head.id, ()):
                 del self._keys[key]
-            for job in self._jobs.pop(head.id, {}).values():
-                self._schedule(job, None)
+            for delivery in self._deliveries.pop(head.id, {}).values():
+                self._schedule(delivery, None)
 
     async def put_webhook(self, webhook: Webhook) -> bool:
         if known := webhook.task_id in self._rows:
@@ -232,46 +299,49 @@ class MemoryStore(Store):
     def _register(self, webhook: Webhook, start: int) -> None:
         old = self._unregister(webhook.task_id, webhook.id)
         sent, upto = (old.sent, old.upto) if old else (start, start)
-        job = _Job(webhook._replace(sent=sent, upto=upto, attempts=0))
-        self._jobs.setdefault(webhook.task_id, {})[webhook.id] = job
+        delivery = _Delivery(webhook._replace(sent=sent, upto=upto, attempts=0))
+        self._deliveries.setdefault(webhook.task_id, {})[webhook.id] = delivery
         self._room -= _webhook_cost(webhook)
-        self._schedule(job, AT_ONCE if sent < start else None)
+        self._schedule(delivery, AT_ONCE if sent < start else None)
 
     def _unregister(self, task_id: str, webhook_id: str) -> Webhook | None:
-        if job := self._jobs.get(task_id, {}).pop(webhook_id, None):
-            self._room += _webhook_cost(job.webhook)
-            self._schedule(job, None)
-        return job.webhook if job else None
+        if delivery := self._deliveries.get(task_id, {}).pop(webhook_id, None):
+            self._room += _webhook_cost(delivery.webhook)
+            self._schedule(delivery, None)
+        return delivery.webhook if delivery else None
 
-    def _schedule(self, job: _Job, delay: float | None) -> None:
+    def _schedule(self, delivery: _Delivery, delay: float | None) -> None:
         """None if it has nothing to send."""
-        if job.due is not None:
-            self._due.remove((job.due, job.webhook.task_id, job.webhook.id))
-        job.due = None if delay is None else time.monotonic() + delay
-        if job.due is not None:
-            self._due.add((job.due, job.webhook.task_id, job.webhook.id))
+        if delivery.due is not None:
+            self._due.remove((delivery.due, delivery.webhook.task_id, delivery.webhook.id))
+        delivery.due = None if delay is None else time.monotonic() + delay
+        if delivery.due is not None:
+            self._due.add((delivery.due, delivery.webhook.task_id, delivery.webhook.id))
 
     async def webhooks(self, task_id: str) -> list[Webhook]:
-        return sorted(job.webhook for job in self._jobs.get(task_id, {}).values())
+        return sorted(delivery.webhook for delivery in self._deliveries.get(task_id, {}).values())
 
     async def delete_webhook(self, task_id: str, webhook_id: str) -> None:
         self._unregister(task_id, webhook_id)
 
     async def claim_webhooks(self, owner: str, limit: int) -> list[Webhook]:
         ready = takewhile(lambda each: each[0] <= time.monotonic(), self._due)
-        due = (self._jobs[task_id][webhook_id] for _, task_id, webhook_id in ready)
-        jobs = list(islice((job for job in due if not self._alive(job.owner)), limit))
-        for job in jobs:
-            job.owner = owner
-            if job.webhook.sent >= job.webhook.upto:
-                job.webhook = job.webhook._replace(upto=self._head_of(job.webhook.task_id).seq)
-        return [job.webhook for job in jobs]
+        due = (self._deliveries[task_id][webhook_id] for _, task_id, webhook_id in ready)
+        claimed = list(islice((delivery for delivery in due if not self._alive(delivery.owner)), limit))
+        for delivery in claimed:
+            delivery.owner = owner
+            if delivery.webhook.sent >= delivery.webhook.upto:
+                delivery.webhook = delivery.webhook._replace(upto=self._head_of(delivery.webhook.task_id).seq)
+        return [delivery.webhook for delivery in claimed]
 
     async def release_webhook(self, webhook: Webhook, owner: str, delay: float) -> None:
-        job = self._jobs.get(webhook.task_id, {}).get(webhook.id)
-        if job and job.owner == owner and job.webhook.nonce == webhook.nonce:
-            job.owner, job.webhook = None, job.webhook._replace(sent=webhook.sent, attempts=webhook.attempts)
-            self._schedule(job, (delay or AT_ONCE) if webhook.sent < self._head_of(webhook.task_id).seq else None)
+        delivery = self._deliveries.get(webhook.task_id, {}).get(webhook.id)
+        if delivery and delivery.owner == owner and delivery.webhook.nonce == webhook.nonce:
+            delivery.owner, delivery.webhook = (
+                None,
+                delivery.webhook._replace(sent=webhook.sent, attempts=webhook.attempts),
+            )
+            self._schedule(delivery, (delay or AT_ONCE) if webhook.sent < self._head_of(webhook.task_id).seq else None)
 
 
 def _head(row: Row) -> Head:
@@ -281,6 +351,10 @@ def _head(row: Row) -> Head:
 def _row_cost(row: Row) -> int:
     _, task, artifacts, private = row[_SNAPSHOT:]
     return _TASK_OVERHEAD + len(task) + len(artifacts) + len(private)
+
+
+def _note_cost(data: bytes | None) -> int:
+    return 0 if data is None else _ENTRY_OVERHEAD + len(data)
 
 
 def _webhook_cost(webhook: Webhook) -> int:

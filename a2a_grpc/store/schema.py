@@ -85,6 +85,27 @@ MIGRATIONS = [
     );
     CREATE INDEX webhooks_by_due ON webhooks (due) WHERE due IS NOT NULL;
     """,
+    """
+    CREATE TABLE notes (
+        task_id {id} NOT NULL,
+        name {id} NOT NULL,
+        data {blob} NOT NULL,
+        PRIMARY KEY (task_id, name)
+    );
+
+    CREATE TABLE jobs (
+        task_id {id} PRIMARY KEY,
+        epoch BIGINT NOT NULL,
+        agent_id {id} NOT NULL,
+        owner {id} NOT NULL,
+        tells_hook INTEGER NOT NULL,
+        was_running INTEGER NOT NULL,
+        takeovers INTEGER NOT NULL
+    ) {clustered};
+
+    -- A process of format 1 would run a task without its notes. This makes its reads and writes of tasks fail.
+    ALTER TABLE snapshots RENAME COLUMN private TO marks;
+    """,
 ]
 
 

@@ -6,14 +6,27 @@ keys. What is locked after that belongs to those tasks or to this process.
 """
 
 from abc import abstractmethod
-from collections.abc import Collection, Generator, Sequence
+from collections.abc import Collection, Generator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from a2a_grpc.ids import new_id, now
 from a2a_grpc.state.fold import Snapshot
 from a2a_grpc.state.machine import TRANSITIONS
 from a2a_grpc.store import tallies
-from a2a_grpc.store.base import AT_ONCE, Entry, Fence, Head, Query, RetryKey, Store, Stored, Webhook, Write
+from a2a_grpc.store.base import (
+    AT_ONCE,
+    CHECKSUM_PRIME,
+    Entry,
+    Fence,
+    Head,
+    Job,
+    Query,
+    RetryKey,
+    Store,
+    Stored,
+    Webhook,
+    Write,
+)
 
 T = TypeVar("T")
 Row: TypeAlias = Sequence[Any]
@@ -47,7 +60,9 @@ def _overwrite(key: str, *columns: str) -> str:
 
 _MOVE = _overwrite("id", "state", "updated", "epoch", "seq", "owner", "size")
 _ADVANCE = _overwrite("id", "epoch", "seq", "size")  # touches no index
-_NEW_SNAPSHOT = _overwrite("task_id", "seq", "private", "task", "artifacts")
+_NEW_SNAPSHOT = _overwrite("task_id", "seq", "marks", "task", "artifacts")
+_NEW_NOTE = _overwrite("task_id, name", "data")
+_NEW_JOB = _overwrite("task_id", *Job._fields[1:])
 _NEW_WEBHOOK = _overwrite("task_id, id", "config", "version", "nonce", "attempts", "owner")
 _AT_ONCE = f"now_micros() - {round(-AT_ONCE * 1e6)}"
 _NEW_WEBHOOK += f", due = CASE WHEN webhooks.due IS NOT NULL THEN {_AT_ONCE} END"
@@ -88,7 +103,7 @@ class SqlStore(Store):
 
     async def load(self, ids: Sequence[str], *, artifacts: bool = True) -> list[Stored]:
         rows = await self._read(
-            f"SELECT {_HEAD}, s.seq, s.task, {'s.artifacts' if artifacts else 'NULL'}, s.private"
+            f"SELECT {_HEAD}, s.seq, s.task, {'s.artifacts' if artifacts else 'NULL'}, s.marks"
             " FROM tasks t JOIN snapshots s ON s.task_id = t.id WHERE t.id = ANY($1)",
             list(ids),
         )
@@ -152,6 +167,40 @@ class SqlStore(Store):
         terms.append(f"(SELECT coalesce(sum(total), 0) FROM recent_tallies WHERE {recent})")
         return int((await self._read(f"SELECT {' + '.join(terms)}", *parameters))[0][0])
 
+    async def search_by_id(self, query: Query, before: str, limit: int) -> list[Head]:
+        # The concatenation keeps the planner on the few recent rows, and off the primary key.
+        ids = f"SELECT id FROM tasks WHERE {_matches(query)} AND id || '' < $4 ORDER BY id || '' DESC LIMIT $5"
+        sql = f"SELECT {_HEAD} FROM tasks t WHERE id IN ({ids}) ORDER BY id DESC"
+        return [Head(*row) for row in await self._read(sql, query.scope, query.since, query.context_id, before, limit)]
+
+    async def checksum(self, query: Query, until: int) -> int:
+        sql = f"SELECT sum(updated % {CHECKSUM_PRIME}) FROM tasks WHERE {_matches(query)} AND updated <= $4"
+        return int((await self._read(sql, query.scope, query.since, query.context_id, until))[0][0] or 0)
+
+    async def notes(self, task_id: str) -> dict[str, bytes]:
+        return {row[0]: row[1] for row in await self._read("SELECT name, data FROM notes WHERE task_id = $1", task_id)}
+
+    async def put_notes(self, task_id: str, epoch: int, notes: Mapping[str, bytes]) -> None:
+        def put() -> Transaction[None]:
+            if any(Head(*row).epoch == epoch for row in (yield _LOCK_HEADS, [task_id])):
+                yield Insert("notes", [(task_id, *note) for note in notes.items()], _NEW_NOTE)
+
+        await self._transact(put(), size=sum(map(len, notes.values())))
+
+    async def left_jobs(self, agent_ids: Collection[str], before: int, limit: int) -> list[Job]:
+        sql = f"""SELECT {", ".join(Job._fields)} FROM jobs j WHERE owner NOT IN {_ALIVE}
+            AND (agent_id = ANY($1) OR (SELECT updated FROM tasks WHERE id = j.task_id) < $2) LIMIT $3"""
+        return [Job(*row) for row in await self._read(sql, list(agent_ids), before, limit)]
+
+    async def take_job(self, job: Job, owner: str) -> bool:
+        sql = """UPDATE jobs SET owner = $4, takeovers = $5
+            WHERE task_id = $1 AND epoch = $2 AND owner IN ($3, $4) RETURNING 1"""
+        return bool(await self._write((sql, job.task_id, job.epoch, job.owner, owner, job.takeovers + 1)))
+
+    async def finish_job(self, job: Job, *, clears_notes: bool) -> None:
+        cleared = [("DELETE FROM notes WHERE task_id = $1", job.task_id)] if clears_notes else []
+        await self._write(*cleared, ("DELETE FROM jobs WHERE task_id = $1 AND epoch = $2", job.task_id, job.epoch))
+
     async def find_key(self, key: str) -> RetryKey | None:
         rows = await self._read("SELECT key, digest, task_id FROM retry_keys WHERE key = $1", key)
         return RetryKey(*rows[0]) if rows else None
@@ -167,14 +216,15 @@ class SqlStore(Store):
         return [Head(*row) for row in await self._read(sql)]
 
     async def stale(self, states: Collection[int], before: int, limit: int) -> list[Head]:
-        sql = f"SELECT {_HEAD} FROM tasks t WHERE owner IS NULL AND state = ANY($1) AND updated < $2 LIMIT $3"
+        sql = f"""SELECT {_HEAD} FROM tasks t WHERE owner IS NULL AND state = ANY($1) AND updated < $2
+            AND NOT EXISTS (SELECT 1 FROM jobs WHERE task_id = t.id) LIMIT $3"""
         return [Head(*row) for row in await self._read(sql, list(states), before, limit)]
 
     async def delete(self, ids: Sequence[str]) -> None:
         def delete() -> Transaction[None]:
             heads = [Head(*row) for row in (yield _LOCK_HEADS, list(ids))]
             found = [head.id for head in heads]
-            owned = ("snapshots", "log", "retry_keys", "webhooks")
+            owned = ("snapshots", "log", "notes", "jobs", "retry_keys", "webhooks")
             yield [
                 ("DELETE FROM tasks WHERE id = ANY($1)", found),
                 *((f"DELETE FROM {table} WHERE task_id = ANY($1)", found) for table in owned),
@@ -253,6 +303,7 @@ def _commit(writes: Sequence[Write], writer: str) -> Transaction[tuple[list[bool
 
     after: dict[str, Head] = {}
     results, log, snapshots, webhooks = [], [], {}, {}
+    private: list[Write] = []
     for write in writes:
         task_id = write.head.id
         current = after.get(task_id) or before.get(task_id)
@@ -270,6 +321,8 @@ def _commit(writes: Sequence[Write], writer: str) -> Transaction[tuple[list[bool
             snapshots[task_id] = (task_id, snapshot.seq, snapshot.private, snapshot.task, snapshot.artifacts)
         if write.webhook:
             webhooks[task_id, write.webhook.id] = _webhook_row(write.webhook, current.seq if current else 0)
+        if write.notes or write.clears_notes or write.job:
+            private.append(write)
 
     created: list[Head] = []
     moved: list[Head] = []
@@ -291,6 +344,8 @@ def _commit(writes: Sequence[Write], writer: str) -> Transaction[tuple[list[bool
         Insert("log", log),
         Insert("recent_tallies", changes, _ADD_RECENT),
     ]
+    if private:
+        last += _notes_and_jobs(private)
     if unused:  # their writes lost at the fence
         last.append(("DELETE FROM retry_keys WHERE key = ANY($1)", list(unused)))
     if may_have_webhooks := [*(before.keys() & after.keys()), *(task_id for task_id, _ in webhooks)]:
@@ -299,12 +354,40 @@ def _commit(writes: Sequence[Write], writer: str) -> Transaction[tuple[list[bool
     return results, bool((yield last))
 
 
+def _notes_and_jobs(writes: list[Write]) -> list[Statement]:
+    """No two of the statements touch the same row."""
+    cleared = {write.head.id for write in writes if write.clears_notes}
+    notes = {
+        (write.head.id, name): data
+        for write in writes
+        if write.notes and write.head.id not in cleared
+        for name, data in write.notes.items()
+    }
+    statements: list[Statement] = [
+        Insert("notes", [(*key, data) for key, data in notes.items() if data is not None], _NEW_NOTE),
+        Insert("jobs", list({write.head.id: write.job for write in writes if write.job}.values()), _NEW_JOB),
+    ]
+    if cleared:
+        statements.append(("DELETE FROM notes WHERE task_id = ANY($1)", list(cleared)))
+    if removed := [key for key, data in notes.items() if data is None]:
+        sql = "DELETE FROM notes WHERE task_id = ANY($1) AND task_id || name = ANY($2)"
+        statements.append((sql, list({task_id for task_id, _ in removed}), ["".join(key) for key in removed]))
+    return statements
+
+
 def _webhook_row(webhook: Webhook, start: int) -> Row:
     return (*webhook._replace(sent=start, upto=start, attempts=0), None, None)
 
 
 def _states(query: Query) -> list[int]:
     return [int(query.state)] if query.state else list(TRANSITIONS)
+
+
+def _matches(query: Query) -> str:
+    """Its parameters are the query's scope, since and context."""
+    if query.context_id:
+        return f"scope = $1 AND updated >= $2 AND context_id = $3 {_state_filter(query)}"
+    return f"scope = $1 AND updated >= $2 AND $3 = '' AND state IN ({', '.join(map(str, _states(query)))})"
 
 
 def _state_filter(query: Query) -> str:

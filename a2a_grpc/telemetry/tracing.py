@@ -18,7 +18,9 @@ from a2a_grpc.wire.operations import SERVICE_NAME
 
 _tracer = trace.get_tracer("a2a_grpc")
 # A caller's mistake is no error of the server's span.
-_OUR_FAULTS = frozenset({"INTERNAL_ERROR", "INVALID_AGENT_RESPONSE", "UNAVAILABLE", "RESOURCE_EXHAUSTED"})
+_OUR_FAULTS = frozenset(
+    {"INTERNAL_ERROR", "INVALID_AGENT_RESPONSE", "UNAVAILABLE", "NOT_ACCEPTED", "RESOURCE_EXHAUSTED"}
+)
 
 
 def add_spans(service: Service, engine: Engine) -> None:

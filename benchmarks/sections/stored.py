@@ -4,7 +4,7 @@ import itertools
 
 from a2a_grpc import types as pb
 from a2a_grpc.call import make_scope
-from a2a_grpc.engine.reading import _write_token
+from a2a_grpc.engine.listing import Cursor
 from a2a_grpc.ids import now
 from a2a_grpc.limits import DAY
 from a2a_grpc.state.fold import Fold
@@ -54,13 +54,13 @@ class Archive:
 
     def listing(self, kind):
         """A request, and the totalSize that it must give."""
-        middle = self.head(self.size // 2)
+        middle, deep = self.head(self.size // 2), self.head(self.size // 5)
         filters, total = {
             "all": ({}, self.size),
             "context": ({"context_id": middle.context_id}, _IN_CONTEXT),
             "status": ({"status": FAILED}, self.size // _FAILED_ONE_IN),
             "time": ({"status_timestamp_after": _timestamp(middle.updated)}, self.size - self.size // 2),
-            "deep": ({"page_token": _write_token(self.head(self.size // 5), Query(_SCOPE))}, self.size),
+            "deep": ({"page_token": Cursor(now(), now(), 0, deep.updated, deep.id).token(Query(_SCOPE))}, self.size),
         }[kind]
         return pb.ListTasksRequest(page_size=_PAGE, **filters), total
 

@@ -11,7 +11,7 @@ from tests.chaos.history import TERMINAL, History, Watch
 from tests.support.callers import Refused, message
 from tests.support.tasks import state
 
-_RETRIED = {"UNAVAILABLE", "CANCELLED"}  # gRPC gives the second when a server closes under a call
+_RETRIED = {"UNAVAILABLE", "NOT_ACCEPTED", "CANCELLED"}  # gRPC gives the last when a server closes under a call
 
 
 class Client:

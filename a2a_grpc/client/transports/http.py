@@ -7,7 +7,6 @@ from contextlib import suppress
 from typing import Any
 
 import aiohttp
-import orjson
 from yarl import URL
 
 from a2a_grpc import types as pb
@@ -19,7 +18,7 @@ from a2a_grpc.wire.dialects import Dialect, Method
 from a2a_grpc.wire.failures import read_json_error
 from a2a_grpc.wire.legacy.replies import wrapped
 from a2a_grpc.wire.operations import Operation
-from a2a_grpc.wire.protojson import loads
+from a2a_grpc.wire.protojson import dump_json, loads
 from a2a_grpc.wire.routes import write_request
 from a2a_grpc.wire.sse import EventParser, NamedEvent
 
@@ -112,7 +111,7 @@ class JsonRpcTransport(HttpTransport):
     def _write(self, method: Method, request: Any) -> tuple[str, URL, bytes | None]:
         # Each HTTP request carries one call, so the id has nothing to tell apart.
         call = {"jsonrpc": "2.0", "id": 1, "method": method.name, "params": method.request.write(request)}
-        return "POST", self._url, orjson.dumps(call)
+        return "POST", self._url, dump_json(call)
 
     def _result(self, document: Any) -> Any:
         if not isinstance(document, dict) or not ("id" in document or "result" in document or "error" in document):
@@ -130,7 +129,7 @@ class RestTransport(HttpTransport):
             raise RemoteError(str(error), error.reason, sent=False) from None
         base = self._url
         url = base.with_path(base.raw_path.rstrip("/") + path, encoded=True, keep_query=True)
-        return verb, url.extend_query(query) if query else url, None if body is None else orjson.dumps(body)
+        return verb, url.extend_query(query) if query else url, None if body is None else dump_json(body)
 
     def _result(self, document: Any) -> Any:
         if isinstance(document, dict) and ("error" in document or isinstance(document.get("message"), str)):

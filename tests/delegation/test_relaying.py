@@ -283,7 +283,7 @@ async def test_delegates_on_one_port_are_told_apart_by_tenant(serve):
 
     @agent.handler
     async def handler(ctx):
-        extra = (await other.ask(ctx, "go")).text if ctx.answer else ""
+        extra = (await other.ask(ctx, "ask")).text
         return f"{(await asking.ask(ctx, 'ask')).text}, {extra}"
 
     async with testing.connect(agent) as client:

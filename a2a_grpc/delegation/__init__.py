@@ -1,0 +1,1 @@
+"""Lets a handler hand work to another agent. docs/delegation.md has the rules."""

@@ -1,0 +1,130 @@
+"""What a handler calls."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Unpack, cast
+from uuid import UUID
+
+from a2a_grpc import types as pb
+from a2a_grpc.agent.agent import Agent
+from a2a_grpc.agent.content import to_message
+from a2a_grpc.agent.context import Context
+from a2a_grpc.arguments import as_list
+from a2a_grpc.client.client import ConnectOptions, connect
+from a2a_grpc.client.discovery import Target
+from a2a_grpc.client.options import CallOptions, SendOptions, call_options, check_names
+from a2a_grpc.client.runs import Run
+from a2a_grpc.delegation.child import Child
+from a2a_grpc.delegation.connection import Connection
+from a2a_grpc.delegation.handover import Handover
+from a2a_grpc.engine import run as engine
+from a2a_grpc.engine.saved import Step
+from a2a_grpc.ids import digest
+from a2a_grpc.state.parts import spell
+
+
+class Delegate:
+    """Another agent, which `owner`'s handler gives work to. Make it beside the agent, so that clean-up can reach it."""
+
+    def __init__(
+        self,
+        owner: Agent,
+        target: Target,
+        *,
+        name: str = "",
+        forward_headers: Sequence[str] = (),
+        **options: Unpack[ConnectOptions],
+    ) -> None:
+        connect(target, **options)  # a bad option is refused now, and not in the first task
+        self._options: ConnectOptions = {"wait_for_ready": True, **options}
+        self._connection = Connection(target, self._options)
+        self._forwarded = [header.lower() for header in as_list(forward_headers)]
+        # Stored steps find their delegate by it. A digest, because a URL may hold a secret.
+        known_as = target if isinstance(target, str) else getattr(target, "name", None) or dict(target).get("name")  # type: ignore[arg-type]
+        self._name = name or digest(f"{known_as}{options.get('tenant', '')}")
+        self._settings = target, options, self._forwarded
+        namesakes = owner.delegates.setdefault(self._name, [])
+        self._namesake = next(
+            (n for n, each in enumerate(namesakes) if each._settings == self._settings), len(namesakes)
+        )
+        if self._namesake == len(namesakes):
+            namesakes.append(self)
+        self._connection = namesakes[self._namesake]._connection
+
+    async def relay(self, ctx: Context, *content: object, key: str = "", **options: Unpack[SendOptions]) -> Run:
+        """Sends the content, or else the caller's message. The delegate's output becomes this task's as it comes.
+
+        A call with a `key` is made once for the task, whatever it says when the handler comes to it again.
+        """
+        return await self._delegate(ctx, content, key, options, relays=True)
+
+    async def ask(self, ctx: Context, *content: object, key: str = "", **options: Unpack[SendOptions]) -> Run:
+        """Like `relay`, but the output is only returned."""
+        return await self._delegate(ctx, content, key, options, relays=False)
+
+    async def _delegate(
+        self, ctx: Context, content: tuple[object, ...], key: str, options: SendOptions, *, relays: bool
+    ) -> Run:
+        check_names(options, SendOptions.__optional_keys__)
+        parent, content = cast(engine.Run, ctx.run), content or tuple(ctx.message.parts)
+        steps, given = parent.steps(), _as_message(content, options)
+        call = self._describe(given, key, options, relays=relays)
+        if not (call.context_id or given.task_id or "context_id" in options) and steps.turn.shares_contexts:
+            call.context_id = self._shared_context(ctx)
+        step = steps.find(call, parent.id)
+
+        child = steps.children[step.name] = Child(self._connection, step, self._call_options(options, ctx.headers))
+        sent: SendOptions = {**options, **child.options, "context_id": step.context_id}
+        sent["idempotency_key"] = options.get("idempotency_key") or step.id
+        step.message_id = step.message_id or given.message_id or sent["idempotency_key"]
+        handover = Handover(parent, child, content, sent, relays=relays)
+        await steps.perform(step, handover.carry_out)
+        return await handover.result()
+
+    def _describe(self, given: pb.Message, key: str, options: SendOptions, *, relays: bool) -> Step:
+        """All that tells one call from another. Credentials are left out, because they change by themselves."""
+        details = pb.Message(
+            task_id=given.task_id, metadata=given.metadata, reference_task_ids=given.reference_task_ids
+        )
+        lengths = [len(part.text) for part in given.parts]
+        shape = (self._namesake, relays, lengths, given.context_id, as_list(options.get("accept", ())))
+        return Step(
+            digest(f"call {self._name} {self._namesake} {key}") if key != "" else "",
+            keyed=key != "",
+            delegate=self._name,
+            namesake=self._namesake,
+            content=digest(spell(given.parts)),
+            details=digest(details.SerializeToString(deterministic=True) + repr(shape).encode()),
+            context_id=given.context_id,
+        )
+
+    def _shared_context(self, ctx: Context) -> str:
+        """The scope keeps apart callers who choose the same context id. Some agents take only a UUID."""
+        return str(UUID(digest(f"{ctx.call.scope} {ctx.context_id} {self._name} {self._namesake}"), version=4))
+
+    def _call_options(self, given: CallOptions, headers: Mapping[str, str]) -> CallOptions:
+        options: Any = call_options(given)
+        if forwarded := {name: headers[name] for name in self._forwarded if name in headers}:
+            if options.get("credentials") is None and self._options.get("credentials") is None:
+                options["credentials"] = forwarded
+            else:
+                options["headers"] = {**forwarded, **(options.get("headers") or {})}
+        return cast(CallOptions, options)
+
+    # What the engine calls.
+
+    def child(self, step: Step, headers: Mapping[str, str]) -> Child:
+        """The step's task, as seen by a request with these headers."""
+        return Child(self._connection, step, self._call_options({}, headers))
+
+    async def disconnect(self) -> None:
+        await self._connection.close()
+
+
+def _as_message(content: tuple[object, ...], options: SendOptions) -> pb.Message:
+    """What will be sent, but with only the ids that the handler has chosen."""
+    given = content[0] if len(content) == 1 and isinstance(content[0], pb.Message) else pb.Message()
+    task_id, context_id = options.get("task_id") or given.task_id, options.get("context_id") or given.context_id
+    message = to_message(content, task_id, context_id, options.get("metadata"))
+    message.message_id = given.message_id
+    message.reference_task_ids.extend(as_list(options.get("references", ())))
+    return message

@@ -1,0 +1,228 @@
+"""One call's traffic with a delegate: it starts the child or joins it, and follows it until it ends or asks."""
+
+import asyncio
+from contextlib import suppress
+from typing import NoReturn
+
+from a2a_grpc import types as pb
+from a2a_grpc.agent.content import Progress
+from a2a_grpc.agent.outcomes import AuthRequired, InputRequired, Outcome
+from a2a_grpc.client.assembly import Assembly
+from a2a_grpc.client.client import Client
+from a2a_grpc.client.options import SendOptions
+from a2a_grpc.client.runs import Run, Stream
+from a2a_grpc.delegation import results
+from a2a_grpc.delegation.child import Child
+from a2a_grpc.engine import run as engine
+from a2a_grpc.engine.steps import in_background
+from a2a_grpc.errors import RemoteError, TaskFailed
+from a2a_grpc.ids import digest
+from a2a_grpc.limits import DELEGATE_CANCEL_SECONDS
+from a2a_grpc.state.machine import AT_REST, CANCELED, WAITING, WORKING
+from a2a_grpc.state.parts import spell
+from a2a_grpc.values import read_struct
+
+# After these, a message may have started a task though none was named. Any other reason is a refusal.
+_INCONCLUSIVE = ("UNAVAILABLE", "INTERNAL_ERROR", "INVALID_AGENT_RESPONSE", "TOO_LARGE")
+
+
+class Handover:
+    def __init__(
+        self, parent: engine.Run, child: Child, content: tuple[object, ...], options: SendOptions, *, relays: bool
+    ) -> None:
+        self._parent, self._steps, self._child, self._step = parent, parent.steps(), child, child.step
+        self._content, self._options, self._relays = content, options, relays
+        self._ids: dict[str, str] = {}
+        self._stream: Stream | None = None
+        self._opening: asyncio.Task[pb.StreamResponse | None] | None = None
+        self._unsent = not (self._step.alive or self._step.task_id)
+        self._result: bytes | None = None
+
+    async def result(self) -> Run:
+        """For a step that is finished. A result that there was no room to keep is read from the delegate again."""
+        if result := self._result or self._steps.results.get(self._step.name):
+            return results.read(result).check()
+        async with self._child.connection.client(self._child.options) as client:
+            return results.read(results.of_run(await client.get(self._step.task_id, **self._child.options))).check()
+
+    async def carry_out(self) -> None:
+        try:
+            if collected := self._steps.results.get(self._step.name):  # while the parent was parked
+                await self._catch_up((run := results.read(collected)).task)
+            else:
+                run = await self._exchange()
+            if run.status.state in WAITING:
+                self._ask(run)
+            if said := run.closing_message:
+                await self._catch_up(pb.Task(artifacts=[pb.Artifact(artifact_id="\0", parts=said.parts)]))
+        except Outcome:
+            raise
+        except (RemoteError, TimeoutError) as error:
+            self._record_failure(error)
+            raise
+        except BaseException:
+            await self._let_go()
+            raise
+        self._step.alive = False
+        self._finish(results.of_run(run), can_be_read_again=not run.message)
+
+    def _finish(self, result: bytes, *, can_be_read_again: bool = False) -> None:
+        self._result = result
+        if not (self._steps.keep_result(self._step, result) or can_be_read_again):
+            raise self._steps.no_room()
+        self._steps.finish(self._step)
+
+    async def _exchange(self) -> Run:
+        async with self._child.connection.client(self._child.options) as client:
+            try:
+                run = None if self._unsent else await self._child.read(client)
+                return await (self._join(run) if run else self._start(client))
+            except TaskFailed as failure:
+                return failure.run  # type: ignore[no-any-return]
+            finally:
+                await self._close_stream()
+
+    async def _start(self, client: Client) -> Run:
+        step = self._step
+        step.alive = True
+        self._steps.save(step)
+        await self._parent.flush()  # from now on, whoever ends our task knows that there may be a child
+        self._unsent = False
+        return await self._read(client.stream(*self._content, **self._options))
+
+    async def _join(self, run: Run) -> Run:
+        await self._catch_up(run.task)
+        step, asked = self._step, run.status.message
+        # It may have gone on by itself, or have had the answer from an attempt that died.
+        same = step.question == digest(spell(asked.parts)) and step.question_id in ("", asked.message_id)
+        if step.answer and same and run.status.state in WAITING:
+            step.needs_input, answer = False, self._parent.journal.fold.history[step.answer]
+            key = digest(f"{step.id} {step.answer}")
+            try:
+                return await self._read(run.stream_reply(*answer.parts, idempotency_key=key))
+            except RemoteError as error:
+                if not (run.needs_auth and error.reason == "UNSUPPORTED_OPERATION"):
+                    raise
+                return await self._read(run.follow())
+        step.answer = 0
+        return run if run.status.state in AT_REST else await self._read(run.follow())
+
+    async def _read(self, stream: Stream) -> Stream:
+        self._stream, events = stream, stream.events()
+        # Shielded, because the child can be neither canceled nor joined until the first event has told its id.
+        self._opening = in_background(_first_event(stream))
+        event = await asyncio.shield(self._opening)
+        self._note_opening()
+        while event is not None:
+            if event.HasField("artifact_update"):
+                await self._relay(event.artifact_update)
+            else:
+                await self._catch_up(event.task)
+                if stream.needs_auth:
+                    break  # its stream may stay open, but our task parks
+                if self._relays and (status := stream.status).state == WORKING and status.message.parts:
+                    await self._parent.emit(Progress(*status.message.parts))
+            event = await anext(events, None)
+        return stream
+
+    def _note_opening(self) -> None:
+        assert self._stream
+        self._step.task_id, self._step.answer = self._stream.task_id, 0
+        if self._stream.message:
+            self._step.alive = False
+            self._steps.keep_result(self._step, results.of_run(self._stream))
+        self._steps.save(self._step)
+
+    async def _close_stream(self) -> None:
+        stream, opening = self._stream, self._opening
+        if not (stream and opening):
+            return
+        try:
+            while not (opening.done() or self._parent.carries_on):
+                patient = self._steps.goes_on(self._step)
+                await asyncio.wait([opening], timeout=DELEGATE_CANCEL_SECONDS)
+                if not patient:
+                    break
+        finally:
+            if opening.cancel():
+                await asyncio.wait([opening])
+            elif not (opening.cancelled() or opening.exception()):
+                self._note_opening()
+            await stream.close()
+
+    def _ask(self, run: Run) -> NoReturn:
+        step, asked = self._step, run.status.message
+        step.question, step.question_id = digest(spell(asked.parts)), asked.message_id
+        step.needs_input, step.answer = run.needs_input, 0
+        self._steps.save(step)
+        question = (InputRequired if run.needs_input else AuthRequired)(
+            *asked.parts, metadata=read_struct(asked.metadata)
+        )
+        question.asker, self._steps.asking = step.name, True
+        raise question
+
+    def _record_failure(self, error: RemoteError | TimeoutError) -> None:
+        """A call with a key may be tried again. Any other has failed for good, and must fail the same way next time."""
+        step = self._step
+        if isinstance(error, RemoteError) and step.alive:
+            started = error.sent and error.reason in _INCONCLUSIVE
+            step.alive = error.reason != "TASK_NOT_FOUND" if step.task_id else started or self._stream is None
+        if step.keyed:
+            self._steps.save(step)
+            return
+        self._finish(results.of_error(error))
+        if step.alive:
+            in_background(self._call_off())
+
+    async def _let_go(self) -> None:
+        step, steps = self._step, self._steps
+        if self._unsent:
+            step.alive = False
+        if steps.goes_on(step):
+            steps.save(step)
+            return
+        steps.retire(step)
+        if step.alive and await self._call_off() and not self._parent.stop_reason:
+            with suppress(RemoteError, TimeoutError):  # if it had just ended, it must not be sent again
+                if (result := await self._child.look()) and results.read(result).status.state != CANCELED:
+                    step.retired = not steps.keep_result(step, result)
+                    steps.save(step)
+
+    async def _call_off(self) -> bool:
+        """One try. What it leaves alive is for the job that follows the run."""
+        with suppress(RemoteError, TimeoutError):
+            if await self._child.call_off():
+                self._step.alive = False
+                self._steps.save(self._step)
+        return not self._step.alive
+
+    async def _catch_up(self, task: pb.Task) -> None:
+        """Relays what the child's artifacts have that our copies of them lack."""
+        if not (self._relays and task.artifacts):
+            return
+        await self._parent.flush()
+        copies = pb.Task()
+        for artifact in task.artifacts:
+            if (copy := self._parent.journal.fold.artifact(self._our_id(artifact.artifact_id))) is not None:
+                copies.artifacts.append(copy)
+                copies.artifacts[-1].artifact_id = artifact.artifact_id
+        for event in Assembly(copies).catch_up_output(task):
+            await self._relay(event.artifact_update)
+
+    async def _relay(self, update: pb.TaskArtifactUpdateEvent) -> None:
+        if self._relays:
+            (ours := pb.TaskArtifactUpdateEvent()).CopyFrom(update)
+            ours.artifact.artifact_id = self._our_id(update.artifact.artifact_id)
+            if not ours.artifact.parts:
+                ours.artifact.parts.add(text="")
+            await self._parent.relay(ours)
+
+    def _our_id(self, theirs: str) -> str:
+        """Two delegates may use the same ids."""
+        if theirs not in self._ids:
+            self._ids[theirs] = digest(f"{self._step.id} {theirs}")
+        return self._ids[theirs]
+
+
+async def _first_event(stream: Stream) -> pb.StreamResponse | None:
+    return await anext(stream.events(), None)

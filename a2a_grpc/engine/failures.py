@@ -1,0 +1,26 @@
+"""What a caller and the log are told when an agent's code fails."""
+
+import logging
+
+from a2a_grpc.agent.agent import Agent
+from a2a_grpc.engine.recall import Unmatched
+from a2a_grpc.errors import A2AError
+from a2a_grpc.ids import new_id
+
+log = logging.getLogger("a2a_grpc")
+
+
+class BadOutput(Exception):
+    """Something that the agent produced cannot be stored. The text is ours, so the caller may see it."""
+
+
+def refused_output(error: A2AError) -> BadOutput:
+    return BadOutput(f"its output was refused ({error})")
+
+
+def report_failure(agent: Agent, error: BaseException, task_id: str = "") -> str:
+    """Logs an agent's exception, and gives words for the caller that reveal nothing of it."""
+    reference = new_id()
+    log.error("Agent %s failed; reference %s", agent.id, reference, exc_info=error, extra={"task_id": task_id})
+    cause = f": {error}" if type(error) in (BadOutput, Unmatched) else ""
+    return f"The agent failed{cause}. Its log has the details, under reference {reference}."
