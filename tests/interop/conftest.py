@@ -3,6 +3,8 @@ import pytest
 from tests.interop import peers
 from tests.interop.programs import Program
 
+pytest.register_assert_rewrite("tests.interop.everyday")
+
 
 @pytest.fixture
 def node(stack):

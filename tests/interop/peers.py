@@ -77,7 +77,31 @@ def python_adk():
     return _python("adk", "google-adk[a2a]==2.17.1", "a2a-sdk[http-server]==1.4.1", *ours)
 
 
+def python_langgraph():
+    """An interpreter with LangGraph and its development server."""
+    server = ("langgraph-cli[inmem]==0.4.40", "langgraph-api==0.16.7", "langgraph-runtime-inmem==0.36.7")
+    return _python("langgraph", "langgraph==1.3.6", *server)
+
+
+def python_fasta2a():
+    """An interpreter with fasta2a, the A2A server of Pydantic AI."""
+    return _python("fasta2a", "fasta2a==2.1.1", "uvicorn")
+
+
+def go_server():
+    """The program in servers/go, built with the a2a-go that its go.mod names."""
+    source = HERE / "servers/go"
+
+    def install(folder):
+        subprocess.run([tool("go"), "build", "-o", folder / "script", "."], cwd=source, check=True)
+
+    pins = "".join((source / name).read_text() for name in ("go.mod", "go.sum", "main.go"))
+    return _installed("go", pins, install) / "script"
+
+
+PEERS = (node_modules, python03, python_adk, python_langgraph, python_fasta2a, go_server)
+
 if __name__ == "__main__":
-    with ThreadPoolExecutor() as pool:
-        for job in [pool.submit(peer) for peer in (node_modules, python03, python_adk)]:
+    with ThreadPoolExecutor(len(PEERS)) as pool:
+        for job in [pool.submit(peer) for peer in PEERS]:
             print(job.result())

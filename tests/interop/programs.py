@@ -6,12 +6,14 @@ import os
 import re
 import subprocess
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 
 from tests.interop.peers import HERE
 from tests.support.tasks import eventually
 
 QUIET = {"MASTRA_TELEMETRY_DISABLED": "1", "PYTHONUNBUFFERED": "1"}
+READY = r"ready (.+)\n"
 
 
 class Program:
@@ -43,7 +45,7 @@ class Program:
         """A process with text pipes to and from it, which lasts as long as the stack."""
         return self._spawn(arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE, encoding="utf-8", bufsize=1)
 
-    async def start(self, *arguments, ready=r"ready (.+)\n"):
+    async def start(self, *arguments, ready=READY):
         """Starts a server that lasts as long as the stack, and gives the first group of `ready` in its output."""
         log = Path(self._stack.enter_context(tempfile.TemporaryDirectory())) / "log"
         with log.open("wb") as output:
@@ -54,3 +56,9 @@ class Program:
             return re.search(ready, log.read_text())
 
         return (await eventually(announcement, 100))[1]
+
+
+def served(*command, cwd=HERE, ready=READY):
+    """The body of a fixture that keeps a server running."""
+    with ExitStack() as stack:
+        yield asyncio.run(Program(stack, *command, cwd=cwd).start(ready=ready))

@@ -1,24 +1,14 @@
 """The client's scenarios, against other SDKs' servers."""
 
-import asyncio
 import sys
-from contextlib import ExitStack
 
 import pytest
 
 from a2a_grpc import RemoteError, connect
-from tests.client.scenarios import BINDINGS, Scenarios
+from tests.client.scenarios import Scenarios
 from tests.interop import peers
-from tests.interop.programs import Program
-
-
-def served(*command):
-    with ExitStack() as stack:
-        yield asyncio.run(Program(stack, *command).start())
-
-
-def dialects(*versions):
-    return pytest.mark.parametrize("dialect", [f"{binding}-{version}" for version in versions for binding in BINDINGS])
+from tests.interop.everyday import dialects, gap
+from tests.interop.programs import served
 
 
 @pytest.fixture(scope="module")
@@ -56,8 +46,8 @@ class TestPythonSdk03(Scenarios):
             "test_bytes_come_back": "it wants base64 text where its schema has bytes",
             "test_webhooks": "it can neither list nor delete them",
         }
-        if dialect != "jsonrpc-0.3" and (gap := gaps.get(request.node.originalname)):
-            request.applymarker(pytest.mark.xfail(reason=gap, raises=RemoteError, strict=True))
+        if dialect != "jsonrpc-0.3" and (reason := gaps.get(request.node.originalname)):
+            request.applymarker(gap(reason, RemoteError))
 
     async def test_the_default_is_the_binding_that_carries_files(self, url, dialect):
         async with connect(url) as client:
