@@ -6,7 +6,8 @@ import urllib.request
 
 import pytest
 
-from a2a_grpc import File, RemoteError, TaskCanceled, TaskFailed
+from a2a_grpc import File, RemoteError, TaskCanceled, TaskFailed, connect
+from tests.client.relay import Relay
 from tests.client.scenarios import Scenarios, counted
 from tests.interop import peers
 from tests.interop.everyday import Everyday, gap
@@ -15,6 +16,13 @@ from tests.interop.programs import served
 # The server's whole environment. Its other reports (licence, usage, OpenTelemetry, Datadog) each start only when a
 # variable gives a key or an endpoint, so it inherits none.
 OFFLINE = ("LANGGRAPH_CLI_NO_ANALYTICS=1", "LANGGRAPH_NO_VERSION_CHECK=1", "LANGSMITH_TRACING=false")
+NO_STORED_ANSWER = gap("its GetTask leaves out the artifacts, and closes with `Task completed successfully`")
+
+
+async def started(stream):
+    """The stream, once its task has an id."""
+    await anext(stream.events())
+    return stream
 
 
 @pytest.fixture(scope="module")
@@ -97,14 +105,27 @@ class TestLangGraph(Everyday):
         assert run.state == "COMPLETED"
         assert [message.parts[0].text for message in run.task.history] == ["count 3", counted(3)]
 
-    @gap("its GetTask leaves out the artifacts, and closes with `Task completed successfully`")
+    @NO_STORED_ANSWER
     async def test_get_gives_the_answer(self, client):
         assert (await client.get((await client.send("count 3")).task_id)).text == counted(3)
 
+    @NO_STORED_ANSWER
+    async def test_a_cut_stream_gives_the_answer(self, client):
+        async with Relay(client) as relay, connect(relay.card, timeout=60) as through:
+            relay.stall_on = rb'"artifact-update"'
+            stream = await started(through.stream("count 3"))
+            await relay.stalled.wait()
+            relay.cut()
+            assert (await stream.result()).text == counted(3)
+
+    async def test_tokens_come_as_progress(self, client):
+        statuses = [event.status_update.status async for event in client.stream("count 2").events()]
+        notes = [part.text for status in statuses for part in status.message.parts]
+        assert notes[:4] == ["0", "0 ", "0 1", "0 1 "]
+
     async def test_a_running_task_is_canceled(self, client):
         """Only a stream tells the id in time, because its SendMessage ignores returnImmediately."""
-        async with client.stream("hang") as stream:
-            await anext(stream.events())
+        async with await started(client.stream("hang")) as stream:
             assert (await stream.cancel()).state == "CANCELED"
         with pytest.raises(TaskCanceled):
             await client.watch(stream.task_id).result()
