@@ -3,7 +3,7 @@
 from a2a_grpc import types as pb
 from a2a_grpc.client.assembly import Assembly, is_news, senseless
 from a2a_grpc.errors import RemoteError
-from a2a_grpc.state.machine import COMPLETED, TERMINAL, TRANSITIONS, WAITING
+from a2a_grpc.state.machine import AT_REST, COMPLETED, TERMINAL, TRANSITIONS, WAITING
 from a2a_grpc.state.parts import spell
 
 
@@ -27,20 +27,20 @@ class Interpreter:
     def take(self, event: pb.StreamResponse) -> list[pb.StreamResponse]:
         """Any event but an artifact's update."""
         assembly, kind = self._assembly, event.WhichOneof("payload")
-        assembly.chunk, known, ended = None, assembly.status, self.is_in(TERMINAL)
+        assembly.chunk, known, rests = None, assembly.status, self.is_in(AT_REST)
         if kind is None:
             raise senseless("an event that holds no task, message or update")
         if kind == "message":
             return self._take_message(event.message)
         status = checked_task(event.task).status if kind == "task" else event.status_update.status
-        if status.state not in (TERMINAL if ended else TRANSITIONS):
+        if status.state not in (TERMINAL if rests and known.state in TERMINAL else TRANSITIONS):
             return []  # a state that says nothing, or one from before the end
-        if ended and not _overrules(status, known):
+        if rests and not _overrules(status, known):
             status.CopyFrom(known)
         if kind == "task":
             return self._take_snapshot(event.task)
-        if (ended or known.HasField("message")) and status == known:
-            return []  # the opening Task had it already, or the end is told twice
+        if (rests or known.HasField("message")) and status == known:
+            return []  # the opening Task had it already, or the end or the question is told twice
         self.answered = None
         assembly.add_status(event.status_update)
         return [event]
@@ -82,9 +82,11 @@ class Interpreter:
             status.message.CopyFrom(only_message([*self.messages, *closing]))
 
 
-def _overrules(status: pb.TaskStatus, end: pb.TaskStatus) -> bool:
+def _overrules(status: pb.TaskStatus, known: pb.TaskStatus) -> bool:
     """After its end a task may still turn out to have failed, or say what it had not. A failure is never undone."""
-    return not end.HasField("message") if status.state == end.state else end.state == COMPLETED
+    if known.state in WAITING:  # some agents repeat the state without its question
+        return status.state != known.state or bool(status.message.parts)
+    return not known.HasField("message") if status.state == known.state else known.state == COMPLETED
 
 
 def only_message(messages: list[pb.Message]) -> pb.Message:

@@ -126,6 +126,12 @@ async def test_a_message_inside_a_task_is_its_note_or_its_question(scripted):
     assert (stream.message, stream.question) == (None, "Where?")
 
 
+@pytest.mark.parametrize("state", ["INPUT_REQUIRED", "AUTH_REQUIRED"])
+async def test_a_question_gives_way_to_another_but_not_to_a_bare_repeat(scripted, state):
+    client, _ = await scripted([OPENING, status(state, "Where?"), status(state, "When?"), status(state)])
+    assert (await client.stream("tide?").result()).question == "When?"
+
+
 async def test_a_stream_that_closes_on_a_message_is_checked_against_the_stored_task(scripted):
     client, _ = await scripted([OPENING, message("One moment")], task("COMPLETED", "high tide"))
     assert (await client.stream("tide?").result()).text == "high tide"
