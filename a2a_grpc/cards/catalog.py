@@ -16,7 +16,13 @@ from a2a_grpc.limits import CACHED_CARDS
 from a2a_grpc.wire.cards import write_card
 from a2a_grpc.wire.dialects import DIALECTS, GRPC, JSONRPC
 from a2a_grpc.wire.multiplex import MULTIPLEX
-from a2a_grpc.wire.operations import CURRENT, EXACT_SUBSCRIPTION_EXTENSION, IDEMPOTENCY_EXTENSION, LEGACY
+from a2a_grpc.wire.operations import (
+    CURRENT,
+    EXACT_SUBSCRIPTION_EXTENSION,
+    IDEMPOTENCY_EXTENSION,
+    LEGACY,
+    REPLY_HOOK_PARAM,
+)
 from a2a_grpc.wire.protojson import dump_json, to_json
 
 if TYPE_CHECKING:
@@ -59,6 +65,7 @@ class Cards:
         if changes := await agent.card_hook(call):
             public, agent = agent, replace(agent, **changes)
             agent.card_hook, agent.defers_task = public.card_hook, public.defers_task  # which `replace` resets
+            agent.reply_hook = public.reply_hook
         return self.card(agent, call.entrance)
 
     def document(self, agent: Agent, entrance: Entrance | None, *, grpc: bool, legacy_fields: bool) -> bytes:
@@ -79,7 +86,8 @@ class Cards:
         # A retry would run again if the store forgot its key, or if the agent starts before the key is stored.
         if self._durable and not agent.defers_task:
             about = "A send that repeats an Idempotency-Key header joins the first one's task."
-            card.capabilities.extensions.add(uri=IDEMPOTENCY_EXTENSION, description=about)
+            params = {REPLY_HOOK_PARAM: True} if agent.reply_hook else None
+            card.capabilities.extensions.add(uri=IDEMPOTENCY_EXTENSION, description=about, params=params)
         if self.signer:
             self.signer.sign(card)
         return card

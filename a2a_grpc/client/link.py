@@ -23,7 +23,7 @@ from a2a_grpc.limits import (
 )
 from a2a_grpc.propagation import trace_headers
 from a2a_grpc.wire.multiplex import MULTIPLEX
-from a2a_grpc.wire.operations import EXACT_SUBSCRIPTION_EXTENSION, IDEMPOTENCY_EXTENSION, Operation
+from a2a_grpc.wire.operations import EXACT_SUBSCRIPTION_EXTENSION, IDEMPOTENCY_EXTENSION, REPLY_HOOK_PARAM, Operation
 
 # Headers with such names are treated as credentials.
 is_secret = re.compile("auth|cookie|key|pass|secret|token").search
@@ -102,8 +102,9 @@ class Link:
         self.settings = settings
         self.has_card = card is not None
         self.streams = card is None or card.capabilities.streaming
-        promised = {extension.uri for extension in card.capabilities.extensions} if card else set()
+        promised = {extension.uri: extension.params for extension in card.capabilities.extensions} if card else {}
         self.deduplicates = IDEMPOTENCY_EXTENSION in promised
+        self.repeats_cost_nothing = self.deduplicates and REPLY_HOOK_PARAM not in promised[IDEMPOTENCY_EXTENSION]
         self.subscribes_exactly = EXACT_SUBSCRIPTION_EXTENSION in promised
         # An agent that deduplicates needs no key from a caller that it has authenticated.
         self.retries_need_key = self.deduplicates and not (card and card.security_requirements)

@@ -291,7 +291,7 @@ async def send(link: Link, content: tuple[object, ...], options: SendOptions, *,
         request.configuration.return_immediately = True
     elif effort.deadline is not None and not effort.task_id:
         # A blocking call names its task only at the end, which is too late for a timeout to tell it.
-        if link.deduplicates:
+        if link.repeats_cost_nothing:
             asking = asyncio.create_task(_ask_for_task_id(link, request, effort))
             try:
                 return await _send(link, request, options, effort, wait=True)

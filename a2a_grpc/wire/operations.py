@@ -13,6 +13,8 @@ CURRENT, LEGACY = "1.0", "0.3"
 VERSIONS: tuple[str, ...] = (CURRENT, LEGACY)
 # On a card: a send that repeats an Idempotency-Key header joins the first one's task, even after a restart.
 IDEMPOTENCY_EXTENSION = "urn:a2a-grpc:extension:idempotency-key:1"
+# Its parameter, present only if each repeat first calls a reply hook, whose work is not stored and so is done again.
+REPLY_HOOK_PARAM = "replyHook"
 EXACT_SUBSCRIPTION_EXTENSION = "urn:a2a-grpc:extension:exact-subscription:1"
 
 

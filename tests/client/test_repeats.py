@@ -10,6 +10,7 @@ from a2a_grpc.errors import NotAccepted, Unavailable
 from tests.client.relay import Relay
 from tests.client.replies import task
 from tests.client.script import agent as script
+from tests.client.script import obey
 
 TOKEN = "alice-0123456789abcdef"
 
@@ -87,9 +88,11 @@ async def test_only_a_refusal_that_stored_nothing_is_retried_without_a_key(serve
     assert (caught.value.reason, caught.value.not_accepted, runs, refusals) == ("UNAVAILABLE", True, ["one"], [])
 
 
-@pytest.mark.parametrize("durable", [False, True], ids=["memory", "sqlite"])
-async def test_a_timeout_names_the_task(serve, sqlite_url, binding, durable):
-    async with connect((await serve(script, sqlite_url if durable else "memory")).http_url, binding=binding) as client:
+@pytest.mark.parametrize("kind", ["memory", "sqlite", "sqlite, no reply hook"])
+async def test_a_timeout_names_the_task(serve, sqlite_url, binding, kind):
+    server = await serve(obey if "no reply" in kind else script, "memory" if kind == "memory" else sqlite_url)
+    async with connect(server.http_url, binding=binding) as client:
+        assert client.link.repeats_cost_nothing == ("no reply" in kind)
         started = await client.send("hang", wait=False)
         calls = client.send("hang", timeout=2), client.stream("hang", timeout=1).result(), started.wait(timeout=1)
         errors = await asyncio.gather(*calls, return_exceptions=True)
@@ -97,6 +100,25 @@ async def test_a_timeout_names_the_task(serve, sqlite_url, binding, durable):
         assert {error.task_id for error in errors} == {run.task_id async for run in client.tasks()}
         for error in errors:
             assert (await client.cancel(error.task_id)).state == "CANCELED"
+
+
+async def test_a_timeout_does_not_call_a_slow_reply_hook_again(serve, sqlite_url, binding):
+    agent = till(calls := [])
+
+    @agent.reply
+    async def ponder(request):
+        calls.append(request.text)
+        await asyncio.sleep(2)
+
+    @agent.extended_card
+    def for_you(call):
+        return {"description": "For you"}
+
+    async with connect((await serve(agent, sqlite_url)).http_url, binding=binding) as client:
+        with pytest.raises(CallTimeout):
+            await client.send("think", timeout=1)
+        assert calls == ["think"]
+        assert (await client.extended_card()).capabilities.extensions == client.card.capabilities.extensions
 
 
 async def test_a_timeout_names_a_task_that_is_answered_or_polled(serve, scripted):
