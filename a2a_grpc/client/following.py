@@ -71,7 +71,9 @@ class Follower:
                         event = await anext(rest, None) if rest else None
                     closed_on_message = own and last is not None and last.HasField("message")
                 except RemoteError as error:
-                    if not (error.transient and assembly.task_id):
+                    # A subscription may outlive its credentials. The next read has fresh ones, or is refused too.
+                    lapsed = error.reason == "UNAUTHENTICATED" and not own
+                    if not ((error.transient or lapsed) and assembly.task_id):
                         raise
                 finally:
                     if rest:

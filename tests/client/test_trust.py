@@ -93,6 +93,51 @@ async def test_an_expired_token_is_renewed_and_a_wrong_secret_is_named(serve, we
     assert "hush" not in f"{caught.value} {credentials!r}"
 
 
+@pytest.mark.parametrize("form", ["function", "oauth", "fixed", "function, refused", "oauth, refused"])
+async def test_a_watch_outlives_its_token_if_another_is_accepted(serve, website, binding, form):
+    accepted, issued, checks = {"old": "alice", "sender": "alice"}, ["old"], []
+    subscribed = asyncio.Event()
+
+    def check(token):
+        checks.append(token)
+        if checks.count("old") == 2:  # the read, and then the subscription
+            subscribed.set()
+        return accepted.get(token)
+
+    async def issue(request):
+        return web.json_response({"access_token": issued[-1], "expires_in": 3600})
+
+    agent = Agent("Talker", "Repeats", auth=[Bearer(check)])
+
+    @agent.handler
+    async def repeat(ctx):
+        yield ctx.text
+        if ctx.text != "bye":
+            raise a2a_grpc.InputRequired("And?")
+
+    forms = {"function": lambda: issued[-1], "oauth": ClientCredentials(await website(issue), "id", "s")}
+    async with connect((await serve(agent)).http_url, binding=binding, credentials="sender", timeout=20) as client:
+        run = await client.send("one")
+        watch = client.watch(run.task_id, to_end=True, credentials=forms.get(form.partition(",")[0], "old"))
+
+        async def read():
+            return "".join([text async for text in watch])
+
+        reading = asyncio.create_task(read())
+        await subscribed.wait()
+        del accepted["old"]
+        issued.append("new")
+        if "refused" not in form:
+            accepted["new"] = "alice"
+        run = await (await run.reply("two")).reply("bye")
+        if form in forms:
+            assert await reading == watch.text == run.text
+        else:
+            with pytest.raises(RemoteError) as caught:
+                await reading
+            assert (caught.value.reason, caught.value.task_id, watch.text) == ("UNAUTHENTICATED", run.task_id, "one")
+
+
 async def test_no_redirect_to_another_origin_is_followed(serve, website):
     reached = []
 
