@@ -10,7 +10,9 @@ from a2a_grpc.arguments import as_list
 from a2a_grpc.client import runs
 from a2a_grpc.client.credentials import checked
 from a2a_grpc.client.discovery import Target, check_wishes, choose_interfaces, find_card
+from a2a_grpc.client.following import read_task
 from a2a_grpc.client.interpreter import checked_task
+from a2a_grpc.client.langgraph import with_answer
 from a2a_grpc.client.link import Effort, Link, Settings
 from a2a_grpc.client.network import FilePath, Network
 from a2a_grpc.client.options import CallOptions, SendOptions, check_names, webhook_config
@@ -123,8 +125,8 @@ class Client:
 
     async def get(self, task_id: str, *, history_length: int | None = None, **options: Unpack[CallOptions]) -> Run:
         """The task as it stands. Unlike a send, it does not raise for one that failed."""
-        task = await self._call("GetTask", pb.GetTaskRequest(id=task_id, history_length=history_length), options)
-        return Run(self.link, options, checked_task(task))
+        request = pb.GetTaskRequest(id=task_id, history_length=history_length)
+        return Run(self.link, options, await read_task(self.link, request, self._effort(options, task_id)))
 
     async def cancel(self, task_id: str, **options: Unpack[CallOptions]) -> Run:
         return await runs.cancel(self.link, task_id, options)
@@ -154,6 +156,8 @@ class Client:
             for task in map(checked_task, page.tasks):
                 if task.id not in given:
                     given.add(task.id)
+                    if artifacts:
+                        await with_answer(self.link, task, self._effort(options, task.id))
                     yield Run(self.link, options, task)
 
     async def add_webhook(
@@ -183,9 +187,11 @@ class Client:
         return await self._call("GetExtendedAgentCard", pb.GetExtendedAgentCardRequest(), options)  # type: ignore[no-any-return]
 
     async def _call(self, name: str, request: Any, options: Mapping[str, Any]) -> Any:
+        return await self.link.call(OPERATIONS[name], request, self._effort(options, getattr(request, "task_id", "")))
+
+    def _effort(self, options: Mapping[str, Any], task_id: str) -> Effort:
         check_names(options)
-        task_id = request.id if name == "GetTask" else getattr(request, "task_id", "")
-        return await self.link.call(OPERATIONS[name], request, Effort(self.settings, options, task_id))
+        return Effort(self.settings, options, task_id)
 
     async def _pages(self, name: str, request: Any, options: CallOptions) -> AsyncGenerator[Any, None]:
         seen = set()

@@ -7,7 +7,8 @@ from typing import TypeAlias
 
 from a2a_grpc import types as pb
 from a2a_grpc.client.assembly import Assembly, senseless
-from a2a_grpc.client.interpreter import Interpreter, checked_task, only_message
+from a2a_grpc.client.interpreter import Interpreter, only_message
+from a2a_grpc.client.langgraph import with_answer
 from a2a_grpc.client.link import Effort, Link
 from a2a_grpc.errors import CallTimeout, RemoteError
 from a2a_grpc.limits import STREAM_END_SECONDS
@@ -106,7 +107,7 @@ class Follower:
         end()
 
     async def _get(self, task_id: str) -> pb.Task:
-        return checked_task(await self._link.call(GET, pb.GetTaskRequest(id=task_id), self._effort))
+        return await read_task(self._link, pb.GetTaskRequest(id=task_id), self._effort)
 
     async def _send(self, request: pb.SendMessageRequest, task_id: str) -> Opened:
         link, assembly = self._link, self._assembly
@@ -168,6 +169,10 @@ class Follower:
                 await rest.aclose()  # nothing says where these events join what is known
             self._subscribes = False
         return None, None
+
+
+async def read_task(link: Link, request: pb.GetTaskRequest, effort: Effort) -> pb.Task:
+    return await with_answer(link, await link.call(GET, request, effort), effort)
 
 
 async def _last_events(rest: Events) -> Events:

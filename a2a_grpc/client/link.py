@@ -27,6 +27,7 @@ from a2a_grpc.wire.operations import EXACT_SUBSCRIPTION_EXTENSION, IDEMPOTENCY_E
 
 # Headers with such names are treated as credentials.
 is_secret = re.compile("auth|cookie|key|pass|secret|token").search
+_LANGGRAPH_EXTENSION = "https://langchain.com/a2a/extensions/history-scope/v1"
 # A longer timeout counts as none: grpc overflows on a distant deadline, and aiohttp on an infinite one.
 _FOREVER = 365 * DAY
 
@@ -106,6 +107,7 @@ class Link:
         self.deduplicates = IDEMPOTENCY_EXTENSION in promised
         self.repeats_cost_nothing = self.deduplicates and REPLY_HOOK_PARAM not in promised[IDEMPOTENCY_EXTENSION]
         self.subscribes_exactly = EXACT_SUBSCRIPTION_EXTENSION in promised
+        self.answers_in_history = _LANGGRAPH_EXTENSION in promised
         # An agent that deduplicates needs no key from a caller that it has authenticated.
         self.retries_need_key = self.deduplicates and not (card and card.security_requirements)
         # Only our own server is known to stream just what it would return. Multiplexed calls must stay unary.

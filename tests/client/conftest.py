@@ -4,6 +4,7 @@ import pytest
 from aiohttp import web
 
 from a2a_grpc import connect
+from a2a_grpc import types as pb
 from tests.client.replies import card_for, framed
 from tests.client.scenarios import BINDINGS
 
@@ -33,7 +34,7 @@ def website(stack):
 def scripted(website, stack):
     """A client for a JSON-RPC server that gives these replies in turn: a result, a list of events, or a Response."""
 
-    async def scripted(*replies, version="1.0", **options):
+    async def scripted(*replies, version="1.0", promises=(), **options):
         left, calls = list(replies), []
 
         async def handle(request):
@@ -46,6 +47,7 @@ def scripted(website, stack):
             return reply if isinstance(reply, web.Response) else web.json_response({"id": 1, "result": reply})
 
         card = card_for(await website(handle), version=version)
+        card.capabilities.extensions.extend(pb.AgentExtension(uri=uri) for uri in promises)
         return await stack.enter_async_context(connect(card, **options)), calls
 
     return scripted

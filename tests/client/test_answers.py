@@ -14,7 +14,7 @@ from tests.client.replies import card_for, chunk, framed, task
 from tests.support.tasks import eventually
 
 OPENING = {"task": task("WORKING")}
-NOTE_ONLY = task("COMPLETED", question="All done")  # what LangGraph's server stores
+NOTE_ONLY = task("COMPLETED", question="All done")
 OLD_FILE = {"kind": "file", "file": {"bytes": "AP8=", "name": "a.bin"}}
 
 
@@ -251,3 +251,28 @@ async def test_a_listing_gives_each_task_once(scripted):
 
     client, _ = await scripted(page("ab", "1"), page("", "2"), page("bc", "3"), page("a", "4"), page("d", ""))
     assert [run.task_id async for run in client.tasks()] == list("abcd")
+
+
+ASKED, LOOKING, ANSWER = said("tide?") | {"role": "ROLE_USER"}, said("Let me look"), said("high tide")
+TOOL, UI = (said("data") | {"parts": [{"data": data}]} for data in ({"tool_results": []}, {"surface": 1}))
+HISTORIES = {
+    "plain": ([UI, ASKED, LOOKING, TOOL, ANSWER], True),
+    "empty": ([], False),
+    "unanswered": ([ANSWER, ASKED], False),
+    "of another task": ([ASKED, ANSWER | {"taskId": "earlier"}], False),
+    "ending with a tool": ([ASKED, LOOKING, TOOL], False),
+    "with a part of the answer earlier": ([ASKED, UI, ANSWER], False),
+}
+
+
+@pytest.mark.parametrize("case", HISTORIES)
+async def test_an_answer_that_langgraph_keeps_only_in_the_history(scripted, case):
+    history, plain = HISTORIES[case]
+    stored = NOTE_ONLY | {"history": [{"taskId": "t"} | each for each in history]}
+    client, _ = await scripted(stored, promises=["https://langchain.com/a2a/extensions/history-scope/v1"])
+    for call in (client.get, lambda task_id: client.watch(task_id).result()):
+        if plain:
+            assert (await call("t")).text == "high tide"
+        else:
+            with pytest.raises(RemoteError, match="INVALID_AGENT_RESPONSE, task t"):
+                await call("t")

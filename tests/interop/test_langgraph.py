@@ -16,7 +16,6 @@ from tests.interop.programs import served
 # The server's whole environment. Its other reports (licence, usage, OpenTelemetry, Datadog) each start only when a
 # variable gives a key or an endpoint, so it inherits none.
 OFFLINE = ("LANGGRAPH_CLI_NO_ANALYTICS=1", "LANGGRAPH_NO_VERSION_CHECK=1", "LANGSMITH_TRACING=false")
-NO_STORED_ANSWER = gap("its GetTask leaves out the artifacts, and closes with `Task completed successfully`")
 
 
 async def started(stream):
@@ -105,11 +104,26 @@ class TestLangGraph(Everyday):
         assert run.state == "COMPLETED"
         assert [message.parts[0].text for message in run.task.history] == ["count 3", counted(3)]
 
-    @NO_STORED_ANSWER
     async def test_get_gives_the_answer(self, client):
         assert (await client.get((await client.send("count 3")).task_id)).text == counted(3)
 
-    @NO_STORED_ANSWER
+    async def test_each_task_of_a_thread_keeps_its_own_answer(self, client):
+        first = await client.send("count 3")
+        second = await (await first.reply("ask")).reply("blue")
+        answers = {first.task_id: counted(3), second.task_id: "answer: blue"}
+        for task_id, answer in answers.items():
+            run = await client.get(task_id, history_length=0)
+            assert (run.text, len(run.task.history)) == (answer, 0)
+            assert [text async for text in client.watch(task_id)] == [answer]
+        listing = client.tasks(context_id=first.context_id, artifacts=True)
+        assert {run.task_id: run.text async for run in listing} == answers
+        assert (await first.follow().result()).text == counted(3)
+
+    async def test_a_task_that_said_nothing_is_not_given_an_earlier_answer(self, client):
+        silent = await (await client.send("count 3")).reply("quiet")
+        with pytest.raises(RemoteError, match="what the answer was"):
+            await client.get(silent.task_id)
+
     async def test_a_cut_stream_gives_the_answer(self, client):
         async with Relay(client) as relay, connect(relay.card, timeout=60) as through:
             relay.stall_on = rb'"artifact-update"'

@@ -25,6 +25,8 @@ async def play(state):
         raise ValueError("No luck")
     elif verb == "hang":
         await asyncio.Event().wait()
+    elif verb == "quiet":
+        return {}
     elif verb == "order":
         content = json.dumps(state["order"])
     elif verb == "file":
