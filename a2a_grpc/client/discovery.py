@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from a2a_grpc import types as pb
 from a2a_grpc.client.link import Effort, is_secret
 from a2a_grpc.client.network import Place
+from a2a_grpc.client.transports.files import SPOILS_FILES
 from a2a_grpc.errors import A2AError, ConfigurationError, RemoteError, UntrustedCard
 from a2a_grpc.limits import FETCH_SECONDS, MAX_CARD_BYTES, REMEMBERED_CARDS
 from a2a_grpc.wire.cards import read_card, write_card
@@ -28,8 +29,6 @@ _BINDINGS = {
     "http+json": REST,
     "multiplex": MULTIPLEX,
 }
-# Over 0.3 gRPC and REST the SDKs disagree on how a file's bytes are encoded, and nothing shows which is meant.
-_SPOILS_FILES = (GRPC, LEGACY), (REST, LEGACY)
 _CARD_FIELDS = frozenset({"name", "supportedInterfaces", "supported_interfaces", "url"})
 
 
@@ -187,7 +186,7 @@ def choose_interfaces(
         complaint = f"the agent has no {asked} interface; it offers {listed[:1000] or 'none'}"
         raise RemoteError(complaint, "UNSUPPORTED_OPERATION", sent=False)
     usable = _private_enough(usable, source, effort)
-    usable = [each for each in usable if _dialect(each) not in _SPOILS_FILES] or usable
+    usable = [each for each in usable if _dialect(each) not in SPOILS_FILES] or usable
     chosen: dict[str, pb.AgentInterface] = {}
     for each in usable:
         earlier = chosen.setdefault(each.protocol_binding, each)

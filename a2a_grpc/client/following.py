@@ -21,6 +21,7 @@ Start: TypeAlias = tuple[Effort, pb.SendMessageRequest | None, str]  # and the t
 
 SEND, GET = OPERATIONS["SendMessage"], OPERATIONS["GetTask"]
 _STREAM, _SUBSCRIBE = OPERATIONS["SendStreamingMessage"], OPERATIONS["SubscribeToTask"]
+_UNREADABLE = "INVALID_AGENT_RESPONSE", "TOO_LARGE"  # the agent sent something, and it was lost
 
 
 class Follower:
@@ -100,7 +101,7 @@ class Follower:
                 event, rest = (None, None) if polls else await self._subscribe(task_id)
             interpreter.conclude()
         except RemoteError as error:
-            error.task_id = assembly.task_id or task_id
+            error.task_id = assembly.task_id or task_id or error.task_id
             raise
         except TimeoutError:
             raise CallTimeout(assembly.task_id or task_id) from None
@@ -148,7 +149,7 @@ class Follower:
         try:
             stored = await self._get(assembly.task_id)
         except RemoteError as error:
-            if error.transient or error.reason == "TOO_LARGE":
+            if error.transient or error.reason in _UNREADABLE:
                 raise
             return []  # it keeps no tasks, so the stream was all there is
         return assembly.catch_up_output(stored)
@@ -188,7 +189,7 @@ async def _last_events(rest: Events) -> Events:
             except (StopAsyncIteration, TimeoutError):
                 return
             except RemoteError as error:
-                if error.reason in ("INVALID_AGENT_RESPONSE", "TOO_LARGE"):  # an event was lost
+                if error.reason in _UNREADABLE:
                     raise
                 return
             yield event

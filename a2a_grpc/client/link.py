@@ -12,6 +12,7 @@ from a2a_grpc import types as pb
 from a2a_grpc.client.credentials import ClientCredentials, Credentials, Headers, checked, headers_for
 from a2a_grpc.client.network import Network, Place
 from a2a_grpc.client.transports import Transport, open_transport
+from a2a_grpc.client.transports.files import SPOILS_FILES, FileGuard
 from a2a_grpc.errors import CallTimeout, RemoteError
 from a2a_grpc.limits import (
     DAY,
@@ -99,7 +100,9 @@ class Effort:
 
 
 class Link:
-    def __init__(self, card: pb.AgentCard | None, interfaces: Sequence[pb.AgentInterface], settings: Settings) -> None:
+    def __init__(
+        self, card: pb.AgentCard | None, interfaces: Sequence[pb.AgentInterface], settings: Settings, *, pinned: bool
+    ) -> None:
         self.settings = settings
         self.has_card = card is not None
         self.streams = card is None or card.capabilities.streaming
@@ -113,6 +116,8 @@ class Link:
         # Only our own server is known to stream just what it would return. Multiplexed calls must stay unary.
         multiplexed = interfaces[0].protocol_binding == MULTIPLEX
         self.streams_like_it_blocks = self.streams and self.subscribes_exactly and not multiplexed
+        # Our own server keeps to the schema, and a user who names the binding, or a gRPC address, knows the server.
+        self._guards_files = self.has_card and not (pinned or self.subscribes_exactly)
         self.closed = False
         self._interfaces = interfaces
         self._opened: dict[int, Transport] = {}
@@ -124,7 +129,9 @@ class Link:
         self._position, self.interface = position, self._interfaces[position]
         self._tenant = self.settings.tenant or self.interface.tenant
         if position not in self._opened:
-            self._opened[position] = open_transport(self.interface, self.settings.network)
+            transport = open_transport(self.interface, self.settings.network)
+            spoils = (self.interface.protocol_binding, self.interface.protocol_version) in SPOILS_FILES
+            self._opened[position] = FileGuard(transport) if spoils and self._guards_files else transport
         self._transport = self._opened[position]
 
     async def call(self, operation: Operation, request: Any, effort: Effort, *, repeatable: bool = True) -> Any:

@@ -6,7 +6,7 @@ import grpc
 import pytest
 from aiohttp import web
 
-from a2a_grpc import Artifact, RemoteError, TaskFailed, connect
+from a2a_grpc import Artifact, File, RemoteError, TaskFailed, connect
 from a2a_grpc import types as pb
 from a2a_grpc.client.assembly import Assembly
 from a2a_grpc.wire.operations import SERVICE_NAME
@@ -147,6 +147,9 @@ async def test_output_that_is_stored_but_not_streamed(scripted):
     assert [text async for text in client.stream("tide?")] == ["high tide"]
     client, _ = await scripted(events, 404)
     assert [text async for text in client.stream("tide?")] == ["All done"]
+    client, _ = await scripted(events, task("COMPLETED") | {"artifacts": [{"artifactId": "a", "parts": [{"x": 1}]}]})
+    with pytest.raises(RemoteError, match="INVALID_AGENT_RESPONSE"):
+        await client.stream("tide?").result()
 
 
 @pytest.mark.parametrize("ends", [("FAILED", "COMPLETED"), ("COMPLETED", "FAILED")], ids=str)
@@ -276,3 +279,30 @@ async def test_an_answer_that_langgraph_keeps_only_in_the_history(scripted, case
         else:
             with pytest.raises(RemoteError, match="INVALID_AGENT_RESPONSE, task t"):
                 await call("t")
+
+
+@pytest.mark.parametrize("binding", ["grpc", "rest"])
+@pytest.mark.parametrize("streamed", [False, True], ids=["send", "stream"])
+async def test_file_bytes_that_another_server_could_spoil_raise(serve, binding, streamed):
+    runs = []
+
+    async def handler(ctx):
+        runs.append(ctx.text)
+        yield Artifact(File(ctx.text.encode()))
+
+    async def files(card, *content, **options):
+        async with connect(card, **options) as client:
+            run = await (client.stream(*content).result() if streamed else client.send(*content))
+            return [file.content for file in run.files]
+
+    async with connect((await serve(handler)).http_url, binding=binding, version="0.3") as client:
+        ours = pb.AgentCard(supported_interfaces=[client.interface], capabilities=client.card.capabilities)
+    other = card_for(client.interface.url, client.interface.protocol_binding, "0.3")
+    with pytest.raises(RemoteError, match="may not arrive") as caught:
+        await files(other, "AP8=", File(b"1"))
+    assert (caught.value.sent, runs) == (False, [])
+    with pytest.raises(RemoteError, match="still be encoded") as caught:
+        await files(other, "AP8=")
+    assert caught.value.task_id
+    assert await files(other, "no base64", File(url="https://files.example/a")) == [b"no base64"]
+    assert await files(ours, "AP8=", File(b"1")) == await files(other, "AP8=", File(b"1"), binding=binding) == [b"AP8="]

@@ -40,6 +40,17 @@ async def test_the_cards_first_interface_is_used(url):
         assert client.interface.url == f"{url}/1.0/jsonrpc"
 
 
+@pytest.mark.parametrize("binding", ["grpc", "rest"])
+async def test_a_file_is_not_sent_where_it_would_be_spoilt(url, binding):
+    async with connect(url, binding=binding, version="0.3") as pinned:
+        pinned.card.ClearField("supported_interfaces")
+        pinned.card.supported_interfaces.append(pinned.interface)
+    async with connect(pinned.card) as client:
+        assert (await client.send("hi")).text == "hi"
+        with pytest.raises(RemoteError, match="may not arrive"):
+            await client.send("echo", b"\0\xff")
+
+
 async def test_a_grpc_address_needs_no_card(url):
     async with connect(url, binding="grpc") as client, connect(client.interface.url) as direct:
         assert direct.card is None
