@@ -20,7 +20,7 @@ writing = Delegate(editor, os.environ.get("WRITER_URL", "http://127.0.0.1:8080/a
 @editor.handler
 async def edit(ctx: Context):
     try:
-        facts = await research.ask(ctx)  # after the writer's question this gives the same result, without a new task
+        facts = await research.ask(ctx)  # after the writer's question this gives its stored result
     except TaskRejected:
         raise Failed("The researcher knows only otters and owls") from None
     await writing.relay(ctx, facts.data)  # its text, its questions and our caller's cancel all pass through
