@@ -10,6 +10,7 @@ from contextlib import closing
 
 import pytest
 
+import a2a_grpc
 from a2a_grpc import Agent, Artifact, Failed, InputRequired, Limits
 from a2a_grpc.errors import TaskNotFound
 from tests.support.callers import JsonRpcCaller, Refused
@@ -322,3 +323,23 @@ async def test_finished_and_abandoned_tasks_expire(run, store_url):
     assert state(last) == "FAILED" and "expired" in status_text(last["statusUpdate"])
     await eventually(only_one_is_left)
     assert await reaches(caller, running["id"], "WORKING")
+
+
+async def test_progress_while_a_credential_is_awaited_stays_out_of_the_history(serve, store_url):
+    async def handler(ctx):
+        async with ctx.auth_required("Sign in"):
+            for note in ("Still waiting", "Any moment now"):
+                await ctx.progress(note)
+                await ctx.flush()
+            if ctx.text == "stay":
+                await asyncio.Event().wait()
+
+    async with a2a_grpc.connect((await serve(handler, store_url)).grpc_url) as client:
+        done = await client.watch((await client.send("go")).task_id, to_end=True).result()
+        stream = client.watch((await client.send("stay")).task_id, to_end=True)
+        async for _ in stream.events():
+            if stream.question == "Any moment now":
+                break
+        await stream.close()
+        for run, first in ((await client.get(done.task_id), "go"), (await stream.cancel(), "stay")):
+            assert [message.parts[0].text for message in run.task.history] == [first, "Sign in"]

@@ -1,9 +1,13 @@
 """ListTasks."""
 
+import asyncio
+
 import pytest
 
+import a2a_grpc
 from a2a_grpc import InputRequired
 from tests.support.callers import GrpcCaller, JsonRpcCaller
+from tests.support.replicas import Hold
 from tests.support.tasks import output, refused
 
 
@@ -78,3 +82,43 @@ async def test_a_bad_request_names_its_field(caller):
     ]:
         with refused("INVALID_PARAMS", next(iter(params))):
             await caller.list(**params)
+
+
+async def test_no_task_is_missed_while_statuses_change(serve, store_url):
+    notes = {}
+
+    async def reporter(ctx):
+        notes[ctx.task_id] = queue = asyncio.Queue()
+        while True:
+            await ctx.progress(await queue.get())
+            await ctx.flush()
+            queue.task_done()
+
+    async with a2a_grpc.connect((await serve(reporter, store_url)).grpc_url) as client:
+        for filters in ({}, {"state": "WORKING"}, {"context_id": "c"}):
+            for _ in range(7):
+                await client.send("go", context_id="c", wait=False)
+            there, listed = set(notes), []
+            async for run in client.tasks(page_size=3, **filters):
+                listed.append(run.task_id)
+                await client.send("new", context_id="c", wait=False)
+                for task_id in there:
+                    notes[task_id].put_nowait("more")
+                await asyncio.gather(*(notes[task_id].join() for task_id in there))
+            assert there <= set(listed) and len(set(listed)) == len(listed)
+
+
+async def test_a_status_that_is_stored_late_is_not_missed(serve, store_url):
+    """The answer's time is earlier than the start of the listing, and it is stored after the first page."""
+    server = await serve(handler, store_url)
+    async with GrpcCaller(server) as caller:
+        ids = [(await caller.send("ask"))["id"] for _ in range(5)]
+        hold = Hold(server._engine.store, "commit")
+        canceling = asyncio.create_task(caller.cancel(ids[0]))
+        await hold.reached()
+        pages = [await caller.list(pageSize=2)]
+        hold.release()
+        await canceling
+        while token := pages[-1].get("nextPageToken"):
+            pages.append(await caller.list(pageSize=2, pageToken=token))
+    assert {task["id"] for page in pages for task in page["tasks"]} == set(ids)

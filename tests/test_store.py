@@ -11,7 +11,7 @@ from a2a_grpc.errors import ConfigurationError
 from a2a_grpc.state.fold import Snapshot
 from a2a_grpc.state.machine import CANCELED, COMPLETED, INPUT_REQUIRED, TERMINAL, TRANSITIONS, WORKING
 from a2a_grpc.store import create_store
-from a2a_grpc.store.base import Entry, Fence, Head, Query, RetryKey, Webhook, Write
+from a2a_grpc.store.base import Entry, Fence, Head, Job, Query, RetryKey, Webhook, Write
 from a2a_grpc.store.memory import MemoryStore
 from a2a_grpc.store.schema import MIGRATIONS
 from tests.support.tasks import eventually
@@ -367,3 +367,38 @@ async def test_a_newer_format_is_refused(store, url, request):
         request.getfixturevalue("postgres").sql(f"UPDATE a2a_grpc.format SET version = {newer}")
     with pytest.raises(ConfigurationError, match=f"has format {newer}.*upgrade"):
         await create_store(url).open()
+
+
+async def test_notes_change_only_with_a_write_that_is_stored(store):
+    first = new("a", notes={"kept": b"1", "replaced": b"1", "removed": b"1"})
+    second = then(first, extras={"notes": {"replaced": b"\0\xff", "removed": None}})
+    lost = then(first, extras={"notes": {"kept": b"lost"}})
+    assert await store.commit([first, new("b", notes={"removed": b"b"})]) == [True, True]
+    assert await store.commit([second, lost]) == [True, False]
+    await store.put_notes("a", 1, {"added": b"2"})
+    await store.put_notes("a", 2, {"kept": b"from another epoch"})
+    assert await store.notes("a") == {"kept": b"1", "replaced": b"\0\xff", "added": b"2"}
+
+    third = then(second, extras={"notes": {"late": b"3"}})
+    await store.commit([third, replace(cancel(third), clears_notes=True)])
+    assert (await store.notes("a"), await store.notes("b")) == ({}, {"removed": b"b"})
+    await store.delete(["b"])
+    assert await store.notes("b") == {}
+
+
+async def test_a_job_holds_its_task_and_passes_to_one_process_when_its_owner_goes(store):
+    await store.renew("first", 60)
+    await store.commit([first := new("a", owner="first", notes={"state": b"1"})])
+    await store.commit([replace(cancel(first), job=Job("a", 0, "agent", "first", tells_hook=1))])
+    assert await store.left_jobs(["agent"], 0, 5) == await store.stale(TERMINAL, 10, 5) == []
+
+    await store.renew("first", 0)
+    (job,) = await store.left_jobs(["agent"], 0, 5)
+    assert job == Job("a", 2, "agent", "first", tells_hook=1, was_running=1)
+    assert (await store.left_jobs(["other"], 1, 5), await store.left_jobs(["other"], 2, 5)) == ([], [job])
+    assert [await store.take_job(job, owner) for owner in ("second", "third", "second")] == [True, False, True]
+
+    await store.finish_job(job._replace(epoch=1), clears_notes=False)
+    assert await store.left_jobs(["agent"], 0, 5) == [job._replace(owner="second", takeovers=1)]
+    await store.finish_job(job, clears_notes=True)
+    assert (await store.notes("a"), len(await store.stale(TERMINAL, 10, 5))) == ({}, 1)

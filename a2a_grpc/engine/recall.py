@@ -37,7 +37,7 @@ class Recall:
         self._following: defaultdict[tuple[_Likeness, str], deque[Step]] = defaultdict(deque)
         self._unfinished: dict[_Likeness, Step] = {}  # the last of each
         self._given_up: Counter[_Likeness] = Counter()
-        self._matched: set[_Likeness] = set()
+        self._matched: dict[_Likeness, bool] = {}  # with whether a step that was given out may have been skipped
         self._new: set[tuple[str, str]] = set()  # the delegate and the step before, of new calls that might be old
         for step in steps:
             likeness = _likeness(step)
@@ -69,12 +69,12 @@ class Recall:
                     raise _changed()
                 self._new.add((call.delegate, call.follows))
             return None
-        if self.may_be_skipped(step):
+        if doubtful := self.may_be_skipped(step):
             twin = self._unfinished.get(likeness)
             if late or (twin and twin.started > step.finished and twin.state != step.state):
                 raise _alike()
         del self._waiting[step.name]
-        self._matched.add(likeness)
+        self._matched[likeness] = doubtful or self._matched.get(likeness, False)
         return step
 
     def _next(self, steps: deque[Step] | None) -> Step | None:
@@ -86,13 +86,17 @@ class Recall:
         """Whether ctx.state may tell the handler that this step is done."""
         return 0 < step.finished <= self._saved and step.state not in ("", self._state)
 
-    def check(self) -> None:
-        """At the end: no call may have got the result of one like it, or have been sent again with new content."""
+    def check_alike(self) -> None:
+        """If only some identical calls have been made again, they may have got the results of the skipped ones."""
         for step in self._waiting.values():
-            if self.may_be_skipped(step):
-                if _likeness(step) in self._matched:
-                    raise _alike()
-            elif step.finished and (step.delegate, step.follows) in self._new:
+            doubtful = self._matched.get(_likeness(step))
+            if step.finished and doubtful is not None and (doubtful or self.may_be_skipped(step)):
+                raise _alike()
+
+    def check_unchanged(self) -> None:
+        """If a new call took the place of a finished one, it may be that one with other content."""
+        for step in self._waiting.values():
+            if step.finished and (step.delegate, step.follows) in self._new and not self.may_be_skipped(step):
                 raise _changed()
 
 

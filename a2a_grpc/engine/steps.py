@@ -179,7 +179,10 @@ class Steps:
     def _match(self, call: Step, branch: _Branch) -> Step | None:
         early, late = bool(self.turn.asker) and not call.in_branch, self._is_ahead(branch)
         try:
-            return self._recall.match(call, early=early and not late, late=late)
+            step = self._recall.match(call, early=early and not late, late=late)
+            if early and step and step.name == self.turn.asker:  # the last moment before anything new is done
+                self._recall.check_alike()
+            return step
         except Unmatched as fault:
             self._fault = fault  # it fails the task even if the handler catches it
             raise
@@ -307,7 +310,8 @@ class Steps:
             for step in self._all.values():
                 if step.answer and step.name not in self._reached and not (step.keyed and self._parks):
                     raise Unmatched("the answer to a delegate's question reached none of its calls")
-            self._recall.check()
+            self._recall.check_alike()
+            self._recall.check_unchanged()
         except Unmatched as fault:
             self._fault = fault
 

@@ -24,6 +24,7 @@ class Maker:
         self.random, self.names = random.Random(seed), count()
         self.skips, self.repeats = self.random.random() < 0.6, self.random.random() < 0.6
         self.keys = self.random.random() < 0.3
+        self.joins = self.random.choice([["seq"], ["seq", "gather"], ["seq", "gather", "group"]])
         self.nested = {}
         self.phases = [self.node(3, [], top=True) for _ in range(self.random.choice([1, 1, 2, 3]))]
 
@@ -31,7 +32,7 @@ class Maker:
         """`sent` is what this branch has sent so far. Only the top agent delegates to the middle one."""
         choice, name = self.random.choice, f"n{next(self.names)}"
         kinds = ["call"] * 4 + ["say", "plan", "pause"]
-        kind = choice(["seq", "seq", "gather", "group"] if depth == 3 else kinds + ["seq", "gather", "group"] * depth)
+        kind = choice(self.joins if depth == 3 else kinds + self.joins * depth)
         if kind in ("seq", "gather", "group"):
             children = [self.node(depth - 1, sent if kind == "seq" else [], top) for _ in range(choice([2, 3]))]
             node = [kind, name, children]
@@ -47,7 +48,7 @@ class Maker:
             node = ["call", name, job, choice(["ask", "relay"]), name if self.keys else ""]
         else:
             node = [kind, name]
-        return ["once", name, node] if self.skips and self.random.random() < 0.3 else node
+        return ["once", name, node] if self.skips and self.random.random() < 0.4 else node
 
 
 class World:
