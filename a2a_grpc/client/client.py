@@ -78,7 +78,7 @@ class Client:
             options, effort = self._options, Effort(self.settings, for_card)
             source = self._target if isinstance(self._target, str) else ""
             interfaces = choose_interfaces(card, source, options.get("binding"), options.get("version"), effort)
-            self._opened = self._opened or Link(card, interfaces, self.settings, pinned=bool(options.get("binding")))
+            self._opened = self._opened or Link(card, interfaces, self.settings, bool(options.get("binding")))
         return self
 
     async def read_card(self, **options: Unpack[CallOptions]) -> pb.AgentCard | None:

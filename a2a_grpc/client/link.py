@@ -101,7 +101,7 @@ class Effort:
 
 class Link:
     def __init__(
-        self, card: pb.AgentCard | None, interfaces: Sequence[pb.AgentInterface], settings: Settings, *, pinned: bool
+        self, card: pb.AgentCard | None, interfaces: Sequence[pb.AgentInterface], settings: Settings, pinned: bool
     ) -> None:
         self.settings = settings
         self.has_card = card is not None
