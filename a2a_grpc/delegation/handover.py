@@ -95,6 +95,7 @@ class Handover:
         step, asked = self._step, run.status.message
         # It may have gone on by itself, or have had the answer from an attempt that died.
         same = step.question == digest(spell(asked.parts)) and step.question_id in ("", asked.message_id)
+        same = same or not run.status.HasField("message")  # some agents store none
         if step.answer and same and run.status.state in WAITING:
             step.needs_input, answer = False, self._parent.journal.fold.history[step.answer]
             key = digest(f"{step.id} {step.answer}")
