@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from a2a_grpc.agent.outcomes import Failed as Failed
     from a2a_grpc.agent.outcomes import InputRequired as InputRequired
     from a2a_grpc.agent.outcomes import Rejected as Rejected
+    from a2a_grpc.auth.call import Call as Call
+    from a2a_grpc.auth.call import Principal as Principal
     from a2a_grpc.auth.jwks import Jwks as Jwks
     from a2a_grpc.auth.peers import MutualTls as MutualTls
     from a2a_grpc.auth.peers import Sidecar as Sidecar
@@ -30,8 +32,6 @@ if TYPE_CHECKING:
     from a2a_grpc.auth.tokens import Jwt as Jwt
     from a2a_grpc.auth.tokens import OAuth2 as OAuth2
     from a2a_grpc.auth.tokens import OpenIdConnect as OpenIdConnect
-    from a2a_grpc.call import Call as Call
-    from a2a_grpc.call import Principal as Principal
     from a2a_grpc.cards.signing import verify_card as verify_card
     from a2a_grpc.client.blocking import connect_sync as connect_sync
     from a2a_grpc.client.client import Client as Client
@@ -40,6 +40,8 @@ if TYPE_CHECKING:
     from a2a_grpc.client.runs import Run as Run
     from a2a_grpc.client.runs import Stream as Stream
     from a2a_grpc.delegation.delegate import Delegate as Delegate
+    from a2a_grpc.engine.push.receiver import PushReceiver as PushReceiver
+    from a2a_grpc.engine.push.settings import Push as Push
     from a2a_grpc.errors import A2AError as A2AError
     from a2a_grpc.errors import CallTimeout as CallTimeout
     from a2a_grpc.errors import ConfigurationError as ConfigurationError
@@ -51,8 +53,6 @@ if TYPE_CHECKING:
     from a2a_grpc.errors import Unauthenticated as Unauthenticated
     from a2a_grpc.errors import UntrustedCard as UntrustedCard
     from a2a_grpc.limits import Limits as Limits
-    from a2a_grpc.push.receiver import PushReceiver as PushReceiver
-    from a2a_grpc.push.settings import Push as Push
     from a2a_grpc.server.server import Server as Server
 
 # Public names load on first use, so that the command line starts without grpc or aiohttp.
@@ -66,7 +66,7 @@ _PUBLIC = {
     "auth.secrets": "ApiKey Basic Bearer Custom",
     "auth.tls": "Tls",
     "auth.tokens": "Jwt OAuth2 OpenIdConnect",
-    "call": "Call Principal",
+    "auth.call": "Call Principal",
     "cards.signing": "verify_card",
     "client.blocking": "connect_sync",
     "client.client": "Client connect",
@@ -76,8 +76,8 @@ _PUBLIC = {
     "errors": "A2AError ConfigurationError PermissionDenied Unauthenticated UntrustedCard "
     "CallTimeout RemoteError TaskCanceled TaskFailed TaskRejected",
     "limits": "Limits",
-    "push.receiver": "PushReceiver",
-    "push.settings": "Push",
+    "engine.push.receiver": "PushReceiver",
+    "engine.push.settings": "Push",
     "server.server": "Server",
 }
 _HOMES = {name: module for module, names in _PUBLIC.items() for name in names.split()}

@@ -1,6 +1,6 @@
 """The protocol's errors, and the one table of their codes on every binding."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, ClassVar
 
@@ -135,3 +135,11 @@ def file_errors(verb: str, path: object) -> Iterator[None]:
         yield
     except OSError as error:
         raise ConfigurationError(f"cannot {verb} {path}: {error.strerror}") from None
+
+
+def call_for_future(function: Callable[..., Any], *arguments: object) -> Any:
+    """Calls an author's function from a thread. A future cannot carry StopIteration, and would never be done."""
+    try:
+        return function(*arguments)
+    except StopIteration as error:
+        raise RuntimeError("the function raised StopIteration").with_traceback(error.__traceback__) from None

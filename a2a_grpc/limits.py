@@ -1,4 +1,4 @@
-"""Every bound in one place."""
+"""Every bound and default in one place."""
 
 from dataclasses import dataclass, fields
 
@@ -7,6 +7,11 @@ from a2a_grpc.errors import ConfigurationError
 KIB = 1024
 MIB = 1024 * KIB
 DAY = 24 * 60 * 60.0
+
+GRPC_ADDRESS = "127.0.0.1:50051"
+HTTP_ADDRESS = "127.0.0.1:8080"
+STORE_URL = "sqlite:///a2a-tasks.db"
+MASTRA_PREFIX = "/api"
 
 # Protobuf parsers stop at 100 levels. A JSON object takes three, and the envelope takes the rest.
 MAX_NESTING = 30

@@ -14,7 +14,7 @@ from google.protobuf.descriptor_pb2 import DescriptorProto, FileDescriptorProto,
 from grpc_tools import protoc
 
 ROOT = Path(__file__).parent.parent
-INCLUDES = [ROOT / "proto", ROOT / "a2a_grpc/state", files("grpc_tools") / "_proto"]
+INCLUDES = [ROOT / "proto", ROOT / "a2a_grpc/protocol", files("grpc_tools") / "_proto"]
 WIRE = {"lf/a2a/v1/a2a.proto": "v1", "a2a/v1/a2a.proto": "v03"}
 MODULES = WIRE | {"a2agrpc/multiplex/v1/multiplex.proto": "multiplex", "log.proto": "log"}
 

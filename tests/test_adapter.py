@@ -15,7 +15,7 @@ from a2a_grpc import ApiKey, Limits, RemoteError
 from a2a_grpc.adapters.sdk import from_executor
 from a2a_grpc.client.client import Client
 from a2a_grpc.errors import ConfigurationError
-from a2a_grpc.wire.operations import IDEMPOTENCY_EXTENSION
+from a2a_grpc.protocol.wire.operations import IDEMPOTENCY_EXTENSION
 from tests.client.relay import Relay
 from tests.support.callers import GrpcCaller
 from tests.support.tasks import chunks, collect, eventually, output, reaches, refused, state, status_text, text

@@ -14,7 +14,7 @@ from google.protobuf import json_format
 from a2a_grpc import Agent, Artifact, InputRequired, Limits, PermissionDenied
 from a2a_grpc import types as pb
 from a2a_grpc.limits import MAX_NESTING, MIB
-from a2a_grpc.wire.status import status_bytes, status_text
+from a2a_grpc.protocol.wire.status import status_bytes, status_text
 from tests.support.callers import GrpcCaller, JsonRpcCaller, message
 from tests.support.tasks import collect, output, refused, state
 

@@ -9,7 +9,7 @@ from types import ModuleType
 
 import pytest
 
-from a2a_grpc.state.machine import TRANSITIONS, state_name
+from a2a_grpc.protocol.machine import TRANSITIONS, state_name
 from tests.support.process import ROOT
 
 README, MANUAL = ROOT / "README.md", sorted((ROOT / "docs").glob("*.md"))

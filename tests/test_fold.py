@@ -7,10 +7,9 @@ from hypothesis import strategies as st
 from a2a_grpc import types as pb
 from a2a_grpc.agent.content import to_metadata, to_part
 from a2a_grpc.engine.reading import fill
-from a2a_grpc.state.fold import Fold
-from a2a_grpc.state.framing import frame
-from a2a_grpc.state.machine import AUTH_REQUIRED, WORKING
-from a2a_grpc.state.records import Output, Said, Status, Text, encode
+from a2a_grpc.protocol.fold import Fold, frame
+from a2a_grpc.protocol.machine import AUTH_REQUIRED, WORKING
+from a2a_grpc.protocol.records import Output, Said, Status, Text, encode
 
 
 @pytest.mark.parametrize("size", [0, 1, 127, 128, 16_383, 16_384, 2**21 - 1, 2**21])

@@ -1,6 +1,6 @@
 """Digests are stored, so a release must make the same ones as the last."""
 
-from a2a_grpc.ids import digest
+from a2a_grpc.protocol.ids import digest
 
 
 def test_digests_do_not_change():

@@ -10,7 +10,7 @@ from a2a_grpc import Agent, Bearer, InputRequired, Limits
 from a2a_grpc._pb.multiplex_pb2 import Replies, Request, Requests
 from a2a_grpc.errors import ConfigurationError, RemoteError
 from a2a_grpc.limits import MULTIPLEX_CALLS, MULTIPLEX_REQUEST_BYTES
-from a2a_grpc.wire.multiplex import METHOD, SERVICE
+from a2a_grpc.protocol.wire.multiplex import METHOD, SERVICE
 from tests.support.callers import GrpcCaller
 
 ALICE, BOB = "alice-token-0123456789", "bob-token-01234567890"

@@ -8,8 +8,8 @@ from google.protobuf.struct_pb2 import Value
 
 import a2a_grpc
 from a2a_grpc import Agent, InputRequired, Skill
-from a2a_grpc.values import read_value, write_value
-from a2a_grpc.wire.protojson import dump_json
+from a2a_grpc.protocol.values import read_value, write_value
+from a2a_grpc.protocol.wire.protojson import dump_json
 from tests.support.callers import CALLERS, GrpcCaller, JsonRpcCaller
 from tests.support.tasks import collect, output, refused, state, status_text
 from tests.test_bad_input import post

@@ -11,9 +11,9 @@ from contextlib import suppress
 import asyncpg
 import pytest
 
-from a2a_grpc.call import agent_of, make_scope
+from a2a_grpc.auth.call import agent_of, make_scope
 from a2a_grpc.errors import ConfigurationError
-from a2a_grpc.state.machine import COMPLETED, TERMINAL, WORKING
+from a2a_grpc.protocol.machine import COMPLETED, TERMINAL, WORKING
 from a2a_grpc.store import create_store, sql
 from a2a_grpc.store.base import Query, RetryKey, StoreDown
 from a2a_grpc.store.postgres import store as dialect

@@ -12,10 +12,10 @@ from aiohttp import web
 
 from a2a_grpc import InputRequired, Push, PushReceiver
 from a2a_grpc.adapters.sdk import from_executor
+from a2a_grpc.engine.push.notifications import notifications
+from a2a_grpc.engine.push.targets import Targets
 from a2a_grpc.errors import ConfigurationError, InvalidParams
 from a2a_grpc.limits import NOTIFICATION_CHARACTERS
-from a2a_grpc.push.notifications import notifications
-from a2a_grpc.push.targets import Targets
 from a2a_grpc.store.base import StoreDown
 from tests.support.callers import CALLERS, GrpcCaller, JsonRpcCaller
 from tests.support.tasks import chunks, eventually, refused, state, status_text
@@ -246,7 +246,7 @@ async def test_a_delivery_that_breaks_disturbs_no_other(start, receiver, store_u
     async def is_removed():
         return not (await caller.call(LIST, {"taskId": task["id"]})).get("configs")
 
-    monkeypatch.setattr("a2a_grpc.push.sender.notifications", breaking)
+    monkeypatch.setattr("a2a_grpc.engine.push.sender.notifications", breaking)
     receiver.behaviour["good"] = hold
     caller = await start(store_url, Push(allow=["127.0.0.1"], attempts=2, first_retry=0.01, timeout=600))
     await caller.send("0", configuration=inline(f"{receiver.url}/good"))

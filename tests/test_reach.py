@@ -13,7 +13,7 @@ from aiohttp.test_utils import TestServer
 from google.protobuf import json_format
 
 from a2a_grpc import Agent, Server
-from a2a_grpc.call import Entrance
+from a2a_grpc.auth.call import Entrance
 from a2a_grpc.cards.site import Site
 from a2a_grpc.errors import ConfigurationError
 from a2a_grpc_bridge.access import Access, HostGuard

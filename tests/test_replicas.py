@@ -7,7 +7,7 @@ import pytest
 
 from a2a_grpc import Artifact, InputRequired
 from a2a_grpc.limits import READER_BYTES
-from a2a_grpc.state.machine import CANCELED, COMPLETED, INPUT_REQUIRED, WORKING
+from a2a_grpc.protocol.machine import CANCELED, COMPLETED, INPUT_REQUIRED, WORKING
 from a2a_grpc.store.base import StoreDown
 from tests.support.callers import Refused
 from tests.support.replicas import replicas, shared_url  # noqa: F401

@@ -8,8 +8,8 @@ import apsw
 import pytest
 
 from a2a_grpc.errors import ConfigurationError
-from a2a_grpc.state.fold import Snapshot
-from a2a_grpc.state.machine import CANCELED, COMPLETED, INPUT_REQUIRED, TERMINAL, TRANSITIONS, WORKING
+from a2a_grpc.protocol.fold import Snapshot
+from a2a_grpc.protocol.machine import CANCELED, COMPLETED, INPUT_REQUIRED, TERMINAL, TRANSITIONS, WORKING
 from a2a_grpc.store import create_store
 from a2a_grpc.store.base import Entry, Fence, Head, Job, Query, RetryKey, Webhook, Write
 from a2a_grpc.store.memory import MemoryStore

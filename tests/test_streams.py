@@ -8,9 +8,9 @@ import pytest
 
 from a2a_grpc import Agent, Limits
 from a2a_grpc import types as pb
-from a2a_grpc.call import Call
+from a2a_grpc.auth.call import Call
 from a2a_grpc.limits import MIB
-from a2a_grpc.wire.formats import PROTOBUF
+from a2a_grpc.protocol.wire.formats import PROTOBUF
 from tests.support.callers import JsonRpcCaller, RestCaller
 from tests.support.tasks import chunks, collect, eventually, output, reaches, refused, state, streamed_output
 

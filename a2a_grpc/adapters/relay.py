@@ -10,12 +10,12 @@ from a2a_grpc.engine.failures import BadOutput, refused_output, report_failure
 from a2a_grpc.engine.reading import fill
 from a2a_grpc.engine.run import Run
 from a2a_grpc.errors import A2AError
-from a2a_grpc.ids import now
 from a2a_grpc.limits import ADAPTER_AUTH_SECONDS
-from a2a_grpc.state.machine import AUTH_REQUIRED, COMPLETED, REJECTED, TERMINAL, WAITING, WORKING
-from a2a_grpc.state.records import Status
+from a2a_grpc.protocol.ids import now
+from a2a_grpc.protocol.machine import AUTH_REQUIRED, COMPLETED, REJECTED, TERMINAL, WAITING, WORKING
+from a2a_grpc.protocol.records import Status
+from a2a_grpc.protocol.validate import check_metadata
 from a2a_grpc.store.base import RetryKey
-from a2a_grpc.validate import check_metadata
 
 Event = pb.Message | pb.Task | pb.TaskStatusUpdateEvent | pb.TaskArtifactUpdateEvent
 # An agent's runs whose retry keys are not stored yet, by key and message.

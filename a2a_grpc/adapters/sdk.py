@@ -12,12 +12,12 @@ from a2a_grpc.adapters.relay import Event, Relay, Starting
 from a2a_grpc.agent.agent import Agent, Extension, Skill
 from a2a_grpc.agent.context import Cancellation, Context
 from a2a_grpc.agent.outcomes import Failed
-from a2a_grpc.call import Call
+from a2a_grpc.auth.call import Call
 from a2a_grpc.engine.failures import BadOutput
 from a2a_grpc.errors import BY_REASON, ConfigurationError, InternalError
 from a2a_grpc.limits import ADAPTER_CANCEL_SECONDS
+from a2a_grpc.protocol.values import read_struct
 from a2a_grpc.service.gate import asked_extensions
-from a2a_grpc.values import read_struct
 
 try:
     from a2a.auth.user import User

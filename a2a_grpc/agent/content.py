@@ -10,9 +10,9 @@ from google.protobuf.struct_pb2 import Struct
 
 from a2a_grpc import types as pb
 from a2a_grpc.errors import InvalidParams
-from a2a_grpc.ids import new_id
-from a2a_grpc.validate import check_message
-from a2a_grpc.values import NOT_UNICODE, read_value, write_struct, write_value
+from a2a_grpc.protocol.ids import new_id
+from a2a_grpc.protocol.validate import check_message
+from a2a_grpc.protocol.values import NOT_UNICODE, read_value, write_struct, write_value
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,9 +8,9 @@ from typing import Any, Protocol
 from a2a_grpc import types as pb
 from a2a_grpc.agent.content import File, Progress, data_of, files_of, text_of
 from a2a_grpc.agent.skills import skill_of
-from a2a_grpc.call import Call, Principal
-from a2a_grpc.state.machine import AUTH_REQUIRED, WORKING
-from a2a_grpc.values import read_struct
+from a2a_grpc.auth.call import Call, Principal
+from a2a_grpc.protocol.machine import AUTH_REQUIRED, WORKING
+from a2a_grpc.protocol.values import read_struct
 
 
 class Request:

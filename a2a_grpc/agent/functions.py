@@ -9,8 +9,8 @@ from contextlib import closing
 from queue import SimpleQueue
 from typing import Any
 
+from a2a_grpc.errors import call_for_future
 from a2a_grpc.limits import HANDLER_THREADS
-from a2a_grpc.threads import call_for_future
 
 # Not the loop's default pool, where slow handlers would hold up name lookups.
 _threads = ThreadPoolExecutor(HANDLER_THREADS, thread_name_prefix="a2a-handler")

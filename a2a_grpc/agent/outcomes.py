@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from a2a_grpc import types as pb
 from a2a_grpc.agent.schemas import ANSWER_SCHEMA, compile_schema
-from a2a_grpc.state import machine
+from a2a_grpc.protocol import machine
 
 
 class Outcome(Exception):

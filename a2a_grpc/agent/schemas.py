@@ -10,8 +10,8 @@ from google.protobuf.struct_pb2 import Value
 from a2a_grpc import types as pb
 from a2a_grpc.agent.content import data_of, text_of
 from a2a_grpc.errors import InvalidParams, ParseError
-from a2a_grpc.values import read_value, shown_key, write_value
-from a2a_grpc.wire.protojson import loads
+from a2a_grpc.protocol.values import read_value, shown_key, write_value
+from a2a_grpc.protocol.wire.protojson import loads
 
 if TYPE_CHECKING:
     from jsonschema.protocols import Validator

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 from a2a_grpc import types as pb
 from a2a_grpc.agent.schemas import check_against, compile_schema
 from a2a_grpc.errors import ConfigurationError, InvalidParams
-from a2a_grpc.values import read_value
+from a2a_grpc.protocol.values import read_value
 
 SCHEMAS_EXTENSION = "urn:a2a-grpc:extension:skill-schemas:1"
 # The key, in a message's metadata, that names the skill which it is for.

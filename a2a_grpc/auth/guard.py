@@ -11,10 +11,9 @@ from dataclasses import replace
 from typing import Any
 
 from a2a_grpc import types as pb
-from a2a_grpc.call import Call, Principal
-from a2a_grpc.errors import A2AError, ConfigurationError, InternalError, Unauthenticated
-from a2a_grpc.ids import new_id
-from a2a_grpc.threads import call_for_future
+from a2a_grpc.auth.call import Call, Principal
+from a2a_grpc.errors import A2AError, ConfigurationError, InternalError, Unauthenticated, call_for_future
+from a2a_grpc.protocol.ids import new_id
 
 log = logging.getLogger("a2a_grpc")
 

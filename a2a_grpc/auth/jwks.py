@@ -12,7 +12,7 @@ from a2a_grpc.auth.jose import MALFORMED, Key, keys_in_set, matching
 from a2a_grpc.auth.network import is_loopback
 from a2a_grpc.errors import A2AError, ConfigurationError, Unavailable
 from a2a_grpc.limits import JWKS_BYTES, JWKS_COOLDOWN_SECONDS, JWKS_SECONDS, JWKS_TIMEOUT_SECONDS
-from a2a_grpc.wire.protojson import loads
+from a2a_grpc.protocol.wire.protojson import loads
 
 log = logging.getLogger("a2a_grpc")
 

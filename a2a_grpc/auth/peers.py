@@ -10,12 +10,12 @@ from time import time
 from cryptography import x509
 
 from a2a_grpc import types as pb
-from a2a_grpc.arguments import as_list
+from a2a_grpc.auth.call import Call, Principal
 from a2a_grpc.auth.guard import Scheme
 from a2a_grpc.auth.network import parse_ip
-from a2a_grpc.call import Call, Principal
 from a2a_grpc.errors import ConfigurationError, PermissionDenied, Unauthenticated
 from a2a_grpc.limits import REMEMBERED_PEERS
+from a2a_grpc.protocol.values import as_list
 
 _ENVOY_HEADER = "x-forwarded-client-cert"
 _NAMELESS = "the client certificate has no URI, DNS or email name among its subject alternative names"

@@ -7,8 +7,8 @@ from hashlib import sha256
 from typing import Any, TypeAlias
 
 from a2a_grpc import types as pb
+from a2a_grpc.auth.call import Call, Principal
 from a2a_grpc.auth.guard import Scheme, credential
-from a2a_grpc.call import Call, Principal
 from a2a_grpc.errors import ConfigurationError, Unauthenticated
 from a2a_grpc.limits import MIN_SECRET_LENGTH
 

@@ -13,13 +13,13 @@ from joserfc.errors import ClaimError, ExpiredTokenError, JoseError
 from joserfc.jwt import JWTClaimsRegistry
 
 from a2a_grpc import types as pb
-from a2a_grpc.arguments import as_list
+from a2a_grpc.auth.call import Call, Principal
 from a2a_grpc.auth.guard import Scheme, UnknownCredential, as_scopes, credential
 from a2a_grpc.auth.jose import ALGORITHMS, MALFORMED, KeySource, Registry, matching, read_keys
 from a2a_grpc.auth.jwks import Jwks
-from a2a_grpc.call import Call, Principal
 from a2a_grpc.errors import ConfigurationError, PermissionDenied, Unauthenticated
 from a2a_grpc.limits import CLOCK_SKEW_SECONDS, JWKS_SECONDS, MAX_TOKEN_BYTES, TOKEN_CACHE_BYTES
+from a2a_grpc.protocol.values import as_list
 
 _ANY_ALGORITHM = Registry()
 

@@ -8,22 +8,22 @@ from urllib.parse import quote
 
 from a2a_grpc import types as pb
 from a2a_grpc.agent.agent import Agent
-from a2a_grpc.call import Call, Entrance
+from a2a_grpc.auth.call import Call, Entrance
 from a2a_grpc.cards.build import build_card
 from a2a_grpc.cards.site import Addresses, Site
 from a2a_grpc.errors import A2AError, ConfigurationError, NoExtendedCard, UnsupportedOperation
 from a2a_grpc.limits import CACHED_CARDS
-from a2a_grpc.wire.cards import write_card
-from a2a_grpc.wire.dialects import DIALECTS, GRPC, JSONRPC
-from a2a_grpc.wire.multiplex import MULTIPLEX
-from a2a_grpc.wire.operations import (
+from a2a_grpc.protocol.wire.cards import write_card
+from a2a_grpc.protocol.wire.dialects import DIALECTS, GRPC, JSONRPC
+from a2a_grpc.protocol.wire.multiplex import MULTIPLEX
+from a2a_grpc.protocol.wire.operations import (
     CURRENT,
     EXACT_SUBSCRIPTION_EXTENSION,
     IDEMPOTENCY_EXTENSION,
     LEGACY,
     REPLY_HOOK_PARAM,
 )
-from a2a_grpc.wire.protojson import dump_json, to_json
+from a2a_grpc.protocol.wire.protojson import dump_json, to_json
 
 if TYPE_CHECKING:
     from a2a_grpc.cards.signer import Signer

@@ -9,7 +9,7 @@ from a2a_grpc.auth.jose import KeySource, public_set, read_keys
 from a2a_grpc.cards.signing import sign_card
 from a2a_grpc.errors import ConfigurationError
 from a2a_grpc.limits import MAX_CARD_SIGNATURES
-from a2a_grpc.wire.cards import write_card
+from a2a_grpc.protocol.wire.cards import write_card
 
 _MOST_KEYS = MAX_CARD_SIGNATURES // 3  # each signs up to three payloads
 

@@ -19,7 +19,7 @@ from a2a_grpc.auth.jose import ALGORITHMS, MALFORMED, Key, KeySource, Registry, 
 from a2a_grpc.auth.jwks import Jwks
 from a2a_grpc.errors import A2AError, ConfigurationError, Unavailable, UntrustedCard
 from a2a_grpc.limits import MAX_CARD_SIGNATURES
-from a2a_grpc.wire.protojson import Json, from_json, to_json
+from a2a_grpc.protocol.wire.protojson import Json, from_json, to_json
 
 # Takes a signature's `kid` and `jku`, neither of which is proven yet. Gives the keys to try, or None.
 KeyProvider: TypeAlias = "Callable[[str | None, str | None], KeySource | Awaitable[KeySource | None] | None]"

@@ -5,8 +5,8 @@ import socket
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from a2a_grpc.auth.call import Entrance
 from a2a_grpc.auth.network import is_loopback
-from a2a_grpc.call import Entrance
 from a2a_grpc.errors import ConfigurationError
 
 _HOST = r"\[[0-9a-f:.]{2,45}\]|[\w.-]{1,253}"

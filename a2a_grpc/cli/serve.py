@@ -14,10 +14,9 @@ from typer.core import TyperCommand
 
 from a2a_grpc.cli import units
 from a2a_grpc.cli.loading import load_agent
-from a2a_grpc.defaults import GRPC_ADDRESS, HTTP_ADDRESS, MASTRA_PREFIX, STORE_URL
+from a2a_grpc.engine.push.settings import Push
 from a2a_grpc.errors import ConfigurationError
-from a2a_grpc.limits import Limits
-from a2a_grpc.push.settings import Push
+from a2a_grpc.limits import GRPC_ADDRESS, HTTP_ADDRESS, MASTRA_PREFIX, STORE_URL, Limits
 
 _DEFAULT = Limits()
 

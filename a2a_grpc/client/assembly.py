@@ -4,9 +4,9 @@ from collections.abc import KeysView
 
 from a2a_grpc import types as pb
 from a2a_grpc.errors import RemoteError
-from a2a_grpc.state.fold import GrowingArtifact
-from a2a_grpc.state.parts import cut, spell
-from a2a_grpc.state.records import is_plain_text
+from a2a_grpc.protocol.fold import GrowingArtifact
+from a2a_grpc.protocol.parts import cut, spell
+from a2a_grpc.protocol.records import is_plain_text
 
 
 class Assembly:

@@ -6,7 +6,6 @@ from datetime import datetime
 from typing import Any, Self, Unpack
 
 from a2a_grpc import types as pb
-from a2a_grpc.arguments import as_list
 from a2a_grpc.client import runs
 from a2a_grpc.client.credentials import checked
 from a2a_grpc.client.discovery import Target, check_wishes, choose_interfaces, find_card
@@ -18,9 +17,10 @@ from a2a_grpc.client.network import FilePath, Network
 from a2a_grpc.client.options import CallOptions, SendOptions, check_names, webhook_config
 from a2a_grpc.client.runs import Run, Stream
 from a2a_grpc.errors import ConfigurationError, RemoteError, UntrustedCard
-from a2a_grpc.ids import new_id
 from a2a_grpc.limits import CLIENT_RETRIES, MAX_REPLY_BYTES
-from a2a_grpc.wire.operations import OPERATIONS
+from a2a_grpc.protocol.ids import new_id
+from a2a_grpc.protocol.values import as_list
+from a2a_grpc.protocol.wire.operations import OPERATIONS
 
 
 class ConnectOptions(CallOptions, total=False):

@@ -12,11 +12,11 @@ from a2a_grpc.client.network import Place
 from a2a_grpc.client.transports.files import SPOILS_FILES
 from a2a_grpc.errors import A2AError, ConfigurationError, RemoteError, UntrustedCard
 from a2a_grpc.limits import FETCH_SECONDS, MAX_CARD_BYTES, REMEMBERED_CARDS
-from a2a_grpc.wire.cards import read_card, write_card
-from a2a_grpc.wire.dialects import DIALECTS, GRPC, JSONRPC, REST
-from a2a_grpc.wire.failures import read_json_error, read_seconds
-from a2a_grpc.wire.multiplex import MULTIPLEX
-from a2a_grpc.wire.operations import CURRENT, LEGACY, VERSIONS
+from a2a_grpc.protocol.wire.cards import read_card, write_card
+from a2a_grpc.protocol.wire.dialects import DIALECTS, GRPC, JSONRPC, REST
+from a2a_grpc.protocol.wire.failures import read_json_error, read_seconds
+from a2a_grpc.protocol.wire.multiplex import MULTIPLEX
+from a2a_grpc.protocol.wire.operations import CURRENT, LEGACY, VERSIONS
 
 # A URL, or a card as a message or as its JSON document.
 Target: TypeAlias = str | pb.AgentCard | Mapping[str, Any]

@@ -12,8 +12,8 @@ from a2a_grpc.client.langgraph import with_answer
 from a2a_grpc.client.link import Effort, Link
 from a2a_grpc.errors import CallTimeout, RemoteError
 from a2a_grpc.limits import STREAM_END_SECONDS
-from a2a_grpc.state.machine import AT_REST, AUTH_REQUIRED, COMPLETED, TERMINAL
-from a2a_grpc.wire.operations import LEGACY, OPERATIONS
+from a2a_grpc.protocol.machine import AT_REST, AUTH_REQUIRED, COMPLETED, TERMINAL
+from a2a_grpc.protocol.wire.operations import LEGACY, OPERATIONS
 
 Events: TypeAlias = AsyncGenerator[pb.StreamResponse, None]
 Opened: TypeAlias = tuple[pb.StreamResponse | None, Events | None]  # a stream's first event, and the rest

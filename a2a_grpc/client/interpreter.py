@@ -3,8 +3,8 @@
 from a2a_grpc import types as pb
 from a2a_grpc.client.assembly import Assembly, is_news, senseless
 from a2a_grpc.errors import RemoteError
-from a2a_grpc.state.machine import AT_REST, COMPLETED, TERMINAL, TRANSITIONS, WAITING
-from a2a_grpc.state.parts import spell
+from a2a_grpc.protocol.machine import AT_REST, COMPLETED, TERMINAL, TRANSITIONS, WAITING
+from a2a_grpc.protocol.parts import spell
 
 
 def checked_task(task: pb.Task) -> pb.Task:

@@ -7,8 +7,8 @@ from a2a_grpc import types as pb
 from a2a_grpc.client.interpreter import checked_task
 from a2a_grpc.client.link import Effort, Link
 from a2a_grpc.errors import RemoteError
-from a2a_grpc.state.machine import COMPLETED
-from a2a_grpc.wire.operations import OPERATIONS
+from a2a_grpc.protocol.machine import COMPLETED
+from a2a_grpc.protocol.wire.operations import OPERATIONS
 
 
 async def with_answer(link: Link, stored: pb.Task, effort: Effort) -> pb.Task:

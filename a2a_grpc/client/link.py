@@ -22,9 +22,14 @@ from a2a_grpc.limits import (
     LONGEST_RETRY_SECONDS,
     SILENT_INTERFACE_SECONDS,
 )
-from a2a_grpc.propagation import trace_headers
-from a2a_grpc.wire.multiplex import MULTIPLEX
-from a2a_grpc.wire.operations import EXACT_SUBSCRIPTION_EXTENSION, IDEMPOTENCY_EXTENSION, REPLY_HOOK_PARAM, Operation
+from a2a_grpc.protocol.headers import trace_headers
+from a2a_grpc.protocol.wire.multiplex import MULTIPLEX
+from a2a_grpc.protocol.wire.operations import (
+    EXACT_SUBSCRIPTION_EXTENSION,
+    IDEMPOTENCY_EXTENSION,
+    REPLY_HOOK_PARAM,
+    Operation,
+)
 
 # Headers with such names are treated as credentials.
 is_secret = re.compile("auth|cookie|key|pass|secret|token").search

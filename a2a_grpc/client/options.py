@@ -5,10 +5,10 @@ from typing import Any, TypedDict
 
 from a2a_grpc import types as pb
 from a2a_grpc.agent.content import to_message, to_metadata
-from a2a_grpc.arguments import as_list
 from a2a_grpc.client.credentials import Credentials, checked
 from a2a_grpc.client.link import Effort, Link
-from a2a_grpc.ids import digest, new_id
+from a2a_grpc.protocol.ids import digest, new_id
+from a2a_grpc.protocol.values import as_list
 
 
 class CallOptions(TypedDict, total=False):

@@ -16,8 +16,8 @@ from a2a_grpc.client.link import Effort, Link
 from a2a_grpc.client.options import CallOptions, SendOptions, call_options, check_names, send_request
 from a2a_grpc.errors import RemoteError, TaskCanceled, TaskFailed, TaskRejected
 from a2a_grpc.limits import TASK_ID_SECONDS
-from a2a_grpc.state import machine
-from a2a_grpc.wire.operations import OPERATIONS
+from a2a_grpc.protocol import machine
+from a2a_grpc.protocol.wire.operations import OPERATIONS
 
 _FAILURES = {machine.FAILED: TaskFailed, machine.REJECTED: TaskRejected, machine.CANCELED: TaskCanceled}
 

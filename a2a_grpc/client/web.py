@@ -13,7 +13,7 @@ from a2a_grpc.auth.network import is_loopback
 from a2a_grpc.client.network import Network, Place
 from a2a_grpc.errors import A2AError, ConfigurationError, RemoteError
 from a2a_grpc.limits import CONNECT_SECONDS, MAX_REDIRECTS
-from a2a_grpc.wire.protojson import loads
+from a2a_grpc.protocol.wire.protojson import loads
 
 _PATIENT = aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_SECONDS)  # an agent may think for hours
 _NOT_CONNECTED = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)

@@ -11,7 +11,7 @@ from a2a_grpc.delegation.connection import Connection
 from a2a_grpc.engine.saved import Step
 from a2a_grpc.errors import RemoteError
 from a2a_grpc.limits import DELEGATE_CANCEL_SECONDS, DELEGATE_SEARCHED_TASKS
-from a2a_grpc.state.machine import TERMINAL
+from a2a_grpc.protocol.machine import TERMINAL
 
 
 class Child:

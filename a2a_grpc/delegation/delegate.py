@@ -8,7 +8,6 @@ from a2a_grpc import types as pb
 from a2a_grpc.agent.agent import Agent
 from a2a_grpc.agent.content import to_message
 from a2a_grpc.agent.context import Context
-from a2a_grpc.arguments import as_list
 from a2a_grpc.client.client import ConnectOptions, connect
 from a2a_grpc.client.discovery import Target
 from a2a_grpc.client.options import CallOptions, SendOptions, call_options, check_names
@@ -18,8 +17,9 @@ from a2a_grpc.delegation.connection import Connection
 from a2a_grpc.delegation.handover import Handover
 from a2a_grpc.engine import run as engine
 from a2a_grpc.engine.saved import Step
-from a2a_grpc.ids import digest
-from a2a_grpc.state.parts import spell
+from a2a_grpc.protocol.ids import digest
+from a2a_grpc.protocol.parts import spell
+from a2a_grpc.protocol.values import as_list
 
 
 class Delegate:

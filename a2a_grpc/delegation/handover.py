@@ -16,11 +16,11 @@ from a2a_grpc.delegation.child import Child
 from a2a_grpc.engine import run as engine
 from a2a_grpc.engine.steps import in_background
 from a2a_grpc.errors import RemoteError, TaskFailed
-from a2a_grpc.ids import digest
 from a2a_grpc.limits import DELEGATE_CANCEL_SECONDS
-from a2a_grpc.state.machine import AT_REST, CANCELED, WAITING, WORKING
-from a2a_grpc.state.parts import spell
-from a2a_grpc.values import read_struct
+from a2a_grpc.protocol.ids import digest
+from a2a_grpc.protocol.machine import AT_REST, CANCELED, WAITING, WORKING
+from a2a_grpc.protocol.parts import spell
+from a2a_grpc.protocol.values import read_struct
 
 # After these, a message may have started a task though none was named. Any other reason is a refusal.
 _INCONCLUSIVE = ("UNAVAILABLE", "INTERNAL_ERROR", "INVALID_AGENT_RESPONSE", "TOO_LARGE")

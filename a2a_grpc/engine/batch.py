@@ -2,8 +2,8 @@
 
 from functools import lru_cache
 
-from a2a_grpc.state.records import Output, Record, Status, Text, count, text_event
-from a2a_grpc.wire.formats import PLACEHOLDER, ChunkEncoder, Format
+from a2a_grpc.protocol.records import Output, Record, Status, Text, count, text_event
+from a2a_grpc.protocol.wire.formats import PLACEHOLDER, ChunkEncoder, Format
 
 
 class Batch:

@@ -9,7 +9,7 @@ from math import ceil
 from typing import Protocol
 
 from a2a_grpc.limits import COMMIT_BYTES, MERGED_EVENTS_BURST, MERGED_EVENTS_PER_SECOND, MERGED_TICK_SECONDS, MIB
-from a2a_grpc.state.records import Record
+from a2a_grpc.protocol.records import Record
 from a2a_grpc.store.base import Head, Store, StoreDown, Write
 
 log = logging.getLogger("a2a_grpc")

@@ -10,7 +10,7 @@ from a2a_grpc import types as pb
 from a2a_grpc.agent.agent import Agent
 from a2a_grpc.agent.content import to_message
 from a2a_grpc.agent.schemas import read_answer
-from a2a_grpc.call import Call, agent_of
+from a2a_grpc.auth.call import Call, agent_of
 from a2a_grpc.engine.backlog import Backlog
 from a2a_grpc.engine.callers import RunsByCaller
 from a2a_grpc.engine.committer import Committer, OneWrite
@@ -28,11 +28,11 @@ from a2a_grpc.errors import (
     TooLarge,
     UnsupportedOperation,
 )
-from a2a_grpc.ids import new_id, now
 from a2a_grpc.limits import EVENT_BYTES, Limits
-from a2a_grpc.state.fold import Fold, Snapshot
-from a2a_grpc.state.machine import AT_REST, CANCELED, SUBMITTED, TERMINAL, state_name
-from a2a_grpc.state.records import Record, Status, encode
+from a2a_grpc.protocol.fold import Fold, Snapshot
+from a2a_grpc.protocol.ids import new_id, now
+from a2a_grpc.protocol.machine import AT_REST, CANCELED, SUBMITTED, TERMINAL, state_name
+from a2a_grpc.protocol.records import Record, Status, encode
 from a2a_grpc.store.base import Fence, Head, RetryKey, Store, Stored, StoreDown, Webhook, Write
 
 # For stopped handlers to clean up at shutdown, and for their last writes.

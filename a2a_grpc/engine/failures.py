@@ -5,7 +5,7 @@ import logging
 from a2a_grpc.agent.agent import Agent
 from a2a_grpc.engine.recall import Unmatched
 from a2a_grpc.errors import A2AError
-from a2a_grpc.ids import new_id
+from a2a_grpc.protocol.ids import new_id
 
 log = logging.getLogger("a2a_grpc")
 

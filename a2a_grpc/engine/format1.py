@@ -3,11 +3,11 @@
 from a2a_grpc import types as pb
 from a2a_grpc.agent.schemas import read_answer
 from a2a_grpc.engine.saved import CHECKPOINT, RESULT, Step, Turn
-from a2a_grpc.ids import digest
-from a2a_grpc.state.fold import Fold
-from a2a_grpc.state.machine import WAITING
-from a2a_grpc.state.parts import spell
-from a2a_grpc.wire.protojson import Json, dump_json, from_json, loads
+from a2a_grpc.protocol.fold import Fold
+from a2a_grpc.protocol.ids import digest
+from a2a_grpc.protocol.machine import WAITING
+from a2a_grpc.protocol.parts import spell
+from a2a_grpc.protocol.wire.protojson import Json, dump_json, from_json, loads
 
 
 def notes_of(fold: Fold) -> dict[str, bytes]:

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from a2a_grpc import types as pb
 from a2a_grpc.agent.agent import Agent
 from a2a_grpc.agent.context import Cancellation
-from a2a_grpc.call import Call
+from a2a_grpc.auth.call import Call
 from a2a_grpc.engine.committer import OneWrite
 from a2a_grpc.engine.failures import report_failure
 from a2a_grpc.engine.journal import Journal
@@ -21,10 +21,10 @@ from a2a_grpc.engine.reading import fill, read_notes
 from a2a_grpc.engine.saved import RESULT, Saved, Step
 from a2a_grpc.engine.steps import Child
 from a2a_grpc.errors import RemoteError
-from a2a_grpc.ids import now
 from a2a_grpc.limits import DELEGATE_CANCEL_SECONDS, JOB_PAUSE_SECONDS, JOB_SECONDS, JOB_TAKEOVERS, TAKEN_JOBS, Limits
-from a2a_grpc.state.fold import Fold
-from a2a_grpc.state.machine import CANCELED, TERMINAL
+from a2a_grpc.protocol.fold import Fold
+from a2a_grpc.protocol.ids import now
+from a2a_grpc.protocol.machine import CANCELED, TERMINAL
 from a2a_grpc.store.base import Head, Job, Store, StoreDown
 
 log = logging.getLogger("a2a_grpc")

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from a2a_grpc.engine.committer import Committer
 from a2a_grpc.engine.outbox import Outbox
 from a2a_grpc.limits import SNAPSHOT_TAIL_BYTES
-from a2a_grpc.state.fold import Fold, Snapshot
-from a2a_grpc.state.machine import AT_REST, TERMINAL
-from a2a_grpc.state.records import Record, count, encode
+from a2a_grpc.protocol.fold import Fold, Snapshot
+from a2a_grpc.protocol.machine import AT_REST, TERMINAL
+from a2a_grpc.protocol.records import Record, count, encode
 from a2a_grpc.store.base import Fence, Head, Job, RetryKey, StoreDown, Webhook, Write
 
 # What reading one more entry costs, in bytes of snapshot.

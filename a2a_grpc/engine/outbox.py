@@ -7,12 +7,12 @@ from a2a_grpc import types as pb
 from a2a_grpc.agent.content import Artifact, Progress, to_message, to_metadata, to_part
 from a2a_grpc.engine.replay import Replay
 from a2a_grpc.errors import InvalidParams, TooLarge
-from a2a_grpc.ids import now
 from a2a_grpc.limits import EVENT_BYTES
-from a2a_grpc.state.machine import WORKING
-from a2a_grpc.state.records import Checkpoint, Output, Record, Status, Text, is_plain_text
-from a2a_grpc.validate import check_artifact, check_metadata
-from a2a_grpc.values import NOT_UNICODE
+from a2a_grpc.protocol.ids import now
+from a2a_grpc.protocol.machine import WORKING
+from a2a_grpc.protocol.records import Checkpoint, Output, Record, Status, Text, is_plain_text
+from a2a_grpc.protocol.validate import check_artifact, check_metadata
+from a2a_grpc.protocol.values import NOT_UNICODE
 
 
 class Outbox:

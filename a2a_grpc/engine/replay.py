@@ -7,8 +7,8 @@ model's will, one event replaces the artifact, so the task never holds a mixture
 from collections.abc import Collection, Iterable
 
 from a2a_grpc import types as pb
-from a2a_grpc.state.parts import cut, spell
-from a2a_grpc.state.records import is_plain_text
+from a2a_grpc.protocol.parts import cut, spell
+from a2a_grpc.protocol.records import is_plain_text
 
 
 class Replay:

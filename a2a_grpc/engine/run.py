@@ -14,7 +14,7 @@ from a2a_grpc.agent.context import Context, RunEnded
 from a2a_grpc.agent.functions import as_async
 from a2a_grpc.agent.outcomes import Outcome
 from a2a_grpc.agent.skills import skill_of
-from a2a_grpc.call import Call
+from a2a_grpc.auth.call import Call
 from a2a_grpc.engine import saved
 from a2a_grpc.engine.committer import Committer
 from a2a_grpc.engine.failures import refused_output, report_failure
@@ -27,10 +27,10 @@ from a2a_grpc.engine.saved import CHECKPOINT, Retry, Saved
 from a2a_grpc.engine.steps import Steps
 from a2a_grpc.errors import A2AError
 from a2a_grpc.limits import RUN_AHEAD_BYTES, TURN_SECONDS, Limits
-from a2a_grpc.state.fold import Fold
-from a2a_grpc.state.machine import COMPLETED, FAILED, WAITING, WORKING
-from a2a_grpc.state.parts import spell
-from a2a_grpc.state.records import Said
+from a2a_grpc.protocol.fold import Fold
+from a2a_grpc.protocol.machine import COMPLETED, FAILED, WAITING, WORKING
+from a2a_grpc.protocol.parts import spell
+from a2a_grpc.protocol.records import Said
 from a2a_grpc.store.base import Head, Job, Store
 
 log = logging.getLogger("a2a_grpc")

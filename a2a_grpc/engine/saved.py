@@ -8,9 +8,9 @@ from typing import Any, Self
 import orjson
 
 from a2a_grpc import types as pb
-from a2a_grpc.call import Call, Principal
+from a2a_grpc.auth.call import Call, Principal
 from a2a_grpc.errors import InvalidParams
-from a2a_grpc.wire.protojson import Json, dump_json, from_json, loads, to_json
+from a2a_grpc.protocol.wire.protojson import Json, dump_json, from_json, loads, to_json
 
 # The name of one note, and the prefixes of the two that each step may have.
 CHECKPOINT, STEP, RESULT = "checkpoint", "step ", "result "

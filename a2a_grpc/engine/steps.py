@@ -16,10 +16,10 @@ from a2a_grpc.engine.failures import BadOutput, refused_output
 from a2a_grpc.engine.recall import Recall, Unmatched
 from a2a_grpc.engine.saved import RESULT, STEP, Saved, Step, Turn, dump
 from a2a_grpc.errors import A2AError
-from a2a_grpc.ids import digest, new_id
 from a2a_grpc.limits import COMPARED_STATE_BYTES
-from a2a_grpc.state.machine import COMPLETED, WAITING
-from a2a_grpc.wire.protojson import loads
+from a2a_grpc.protocol.ids import digest, new_id
+from a2a_grpc.protocol.machine import COMPLETED, WAITING
+from a2a_grpc.protocol.wire.protojson import loads
 
 T = TypeVar("T")
 

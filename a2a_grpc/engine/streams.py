@@ -9,10 +9,10 @@ from a2a_grpc import types as pb
 from a2a_grpc.engine.batch import Batch
 from a2a_grpc.errors import Overloaded, Unavailable
 from a2a_grpc.limits import READER_BYTES
-from a2a_grpc.state.machine import TERMINAL, WAITING
-from a2a_grpc.state.records import Record, decode
+from a2a_grpc.protocol.machine import TERMINAL, WAITING
+from a2a_grpc.protocol.records import Record, decode
+from a2a_grpc.protocol.wire.formats import Format
 from a2a_grpc.store.base import Head, Store
-from a2a_grpc.wire.formats import Format
 
 
 class Stream:

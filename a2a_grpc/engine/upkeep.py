@@ -7,17 +7,17 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from a2a_grpc import types as pb
-from a2a_grpc.call import agent_of
+from a2a_grpc.auth.call import agent_of
 from a2a_grpc.engine import saved
 from a2a_grpc.engine.committer import CHECK_SECONDS
 from a2a_grpc.engine.engine import Engine
 from a2a_grpc.engine.reading import fill, fitting, read_notes
 from a2a_grpc.engine.run import Run
 from a2a_grpc.errors import TooLarge
-from a2a_grpc.ids import now
 from a2a_grpc.limits import COMMIT_BYTES
-from a2a_grpc.state.fold import Fold
-from a2a_grpc.state.machine import FAILED, TERMINAL, WAITING
+from a2a_grpc.protocol.fold import Fold
+from a2a_grpc.protocol.ids import now
+from a2a_grpc.protocol.machine import FAILED, TERMINAL, WAITING
 from a2a_grpc.store.base import Head
 
 log = logging.getLogger("a2a_grpc")

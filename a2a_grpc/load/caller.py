@@ -9,9 +9,9 @@ from a2a_grpc.client.credentials import Headers
 from a2a_grpc.client.link import Effort, Settings
 from a2a_grpc.client.transports import Transport, open_transport
 from a2a_grpc.errors import RemoteError
-from a2a_grpc.ids import new_id
 from a2a_grpc.limits import FETCH_SECONDS
-from a2a_grpc.wire.operations import OPERATIONS
+from a2a_grpc.protocol.ids import new_id
+from a2a_grpc.protocol.wire.operations import OPERATIONS
 
 
 class Caller:

@@ -8,8 +8,8 @@ from typing import Any
 from a2a_grpc import types as pb
 from a2a_grpc.errors import A2AError, ConfigurationError, InvalidParams, file_errors
 from a2a_grpc.load.limits import MAX_LOAD_FILE_BYTES
-from a2a_grpc.validate import check_message
-from a2a_grpc.wire.protojson import from_json, loads
+from a2a_grpc.protocol.validate import check_message
+from a2a_grpc.protocol.wire.protojson import from_json, loads
 
 _KEYS = ("text", "parts", "metadata", "answers", "expect")
 

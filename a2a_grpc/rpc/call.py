@@ -2,7 +2,7 @@
 
 from urllib.parse import unquote
 
-from a2a_grpc.call import Call
+from a2a_grpc.auth.call import Call
 
 
 class GrpcCall(Call):

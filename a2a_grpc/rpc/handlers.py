@@ -5,15 +5,15 @@ from typing import Any, NoReturn, TypeAlias
 import grpc
 
 from a2a_grpc import types as pb
-from a2a_grpc.call import Call
+from a2a_grpc.auth.call import Call
 from a2a_grpc.errors import A2AError, TooLarge
 from a2a_grpc.limits import UNCHECKED_BODY_BYTES
+from a2a_grpc.protocol.wire.dialects import DIALECTS, GRPC, Method
+from a2a_grpc.protocol.wire.operations import check_version
+from a2a_grpc.protocol.wire.status import status_bytes, status_text
 from a2a_grpc.rpc.call import GrpcCall
 from a2a_grpc.service.gather import Gatherer
 from a2a_grpc.service.service import Service, public_error
-from a2a_grpc.wire.dialects import DIALECTS, GRPC, Method
-from a2a_grpc.wire.operations import check_version
-from a2a_grpc.wire.status import status_bytes, status_text
 
 RpcContext: TypeAlias = "grpc.aio.ServicerContext[bytes, bytes]"
 

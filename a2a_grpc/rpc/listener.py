@@ -12,7 +12,7 @@ from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from a2a_grpc.errors import ConfigurationError
 from a2a_grpc.limits import MAX_TOKEN_BYTES, PING_TIMEOUT_SECONDS, Limits
-from a2a_grpc.wire.protobuf import true_schemas
+from a2a_grpc.protocol.wire.protobuf import true_schemas
 
 AddServices: TypeAlias = Callable[[grpc.aio.Server], None]
 

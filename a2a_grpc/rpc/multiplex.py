@@ -8,14 +8,14 @@ import grpc
 from a2a_grpc._pb.multiplex_pb2 import Replies, Reply, Request, Requests
 from a2a_grpc.errors import A2AError, MethodNotFound, Overloaded
 from a2a_grpc.limits import MULTIPLEX_CALLS
+from a2a_grpc.protocol.wire.dialects import DIALECTS, GRPC
+from a2a_grpc.protocol.wire.multiplex import METHOD, SERVICE, Outgoing
+from a2a_grpc.protocol.wire.operations import CURRENT
+from a2a_grpc.protocol.wire.protobuf import parse
+from a2a_grpc.protocol.wire.status import status_bytes
 from a2a_grpc.rpc.call import GrpcCall
 from a2a_grpc.rpc.handlers import RpcContext, abort, invoke, read_call
 from a2a_grpc.service.service import Service, public_error
-from a2a_grpc.wire.dialects import DIALECTS, GRPC
-from a2a_grpc.wire.multiplex import METHOD, SERVICE, Outgoing
-from a2a_grpc.wire.operations import CURRENT
-from a2a_grpc.wire.protobuf import parse
-from a2a_grpc.wire.status import status_bytes
 
 _UNARY = {name: method for name, method in DIALECTS[GRPC, CURRENT].methods.items() if method.events is None}
 

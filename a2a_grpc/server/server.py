@@ -13,13 +13,21 @@ from a2a_grpc.agent.agent import Agent
 from a2a_grpc.auth.tls import Tls
 from a2a_grpc.cards.catalog import Cards
 from a2a_grpc.cards.site import Site, check_prefix, is_local, split_url
-from a2a_grpc.defaults import GRPC_ADDRESS, HTTP_ADDRESS, MASTRA_PREFIX, STORE_URL
 from a2a_grpc.engine.engine import Engine
+from a2a_grpc.engine.push.sender import Sender
+from a2a_grpc.engine.push.settings import Push
 from a2a_grpc.engine.upkeep import Upkeep
 from a2a_grpc.errors import ConfigurationError
-from a2a_grpc.limits import FAREWELL_SECONDS, MULTIPLEX_REQUEST_BYTES, Limits
-from a2a_grpc.push.sender import Sender
-from a2a_grpc.push.settings import Push
+from a2a_grpc.limits import (
+    FAREWELL_SECONDS,
+    GRPC_ADDRESS,
+    HTTP_ADDRESS,
+    MASTRA_PREFIX,
+    MULTIPLEX_REQUEST_BYTES,
+    STORE_URL,
+    Limits,
+)
+from a2a_grpc.protocol.wire.operations import CURRENT, VERSIONS
 from a2a_grpc.rpc.handlers import add_service
 from a2a_grpc.rpc.listener import server_options
 from a2a_grpc.rpc.multiplex import add_multiplex
@@ -32,7 +40,6 @@ from a2a_grpc.store import create_store
 from a2a_grpc.store.base import Store
 from a2a_grpc.telemetry import require
 from a2a_grpc.telemetry.watchdog import watchdog
-from a2a_grpc.wire.operations import CURRENT, VERSIONS
 from a2a_grpc_bridge.access import Access, HostGuard
 from a2a_grpc_bridge.app import add_routes
 from a2a_grpc_bridge.direct import Direct

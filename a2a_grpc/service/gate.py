@@ -7,13 +7,13 @@ from functools import lru_cache
 from hashlib import sha256
 
 from a2a_grpc.agent.agent import Agent
+from a2a_grpc.auth.call import Call, Principal, make_scope
 from a2a_grpc.auth.guard import Guard
-from a2a_grpc.call import Call, Principal, make_scope
 from a2a_grpc.errors import A2AError, ExtensionRequired, InvalidParams, PermissionDenied
 from a2a_grpc.limits import MAX_ID_LENGTH, Limits
+from a2a_grpc.protocol.validate import check_id
+from a2a_grpc.protocol.wire.operations import LEGACY
 from a2a_grpc.service.quotas import RateLimit
-from a2a_grpc.validate import check_id
-from a2a_grpc.wire.operations import LEGACY
 
 
 @lru_cache(maxsize=1024)

@@ -4,11 +4,11 @@ from fnmatch import fnmatchcase
 
 from a2a_grpc import types as pb
 from a2a_grpc.agent.agent import Agent
-from a2a_grpc.call import Call
+from a2a_grpc.auth.call import Call
 from a2a_grpc.errors import ContentTypeNotSupported
-from a2a_grpc.ids import digest
+from a2a_grpc.protocol.ids import digest
+from a2a_grpc.protocol.validate import check_id
 from a2a_grpc.store.base import RetryKey
-from a2a_grpc.validate import check_id
 
 _IMPLIED_TYPES = {"text": "text/plain", "data": "application/json"}
 _KIND_NAMES = {"text": "text", "data": "data", "raw": "file", "url": "file"}

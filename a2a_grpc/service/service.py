@@ -6,20 +6,20 @@ from functools import partial
 from google.protobuf.empty_pb2 import Empty
 
 from a2a_grpc import types as pb
-from a2a_grpc import validate
 from a2a_grpc.agent.agent import Agent
 from a2a_grpc.agent.content import to_message
 from a2a_grpc.agent.context import Request
 from a2a_grpc.agent.skills import skill_of
-from a2a_grpc.call import Call
+from a2a_grpc.auth.call import Call
 from a2a_grpc.cards.catalog import Cards
 from a2a_grpc.engine import listing, reading
 from a2a_grpc.engine.engine import Engine, Submission
 from a2a_grpc.engine.failures import report_failure
 from a2a_grpc.engine.streams import Stream
 from a2a_grpc.errors import A2AError, InternalError, InvalidParams, PushNotSupported, UnsupportedOperation
-from a2a_grpc.ids import new_id
 from a2a_grpc.limits import DEFAULT_PAGE_SIZE
+from a2a_grpc.protocol import validate
+from a2a_grpc.protocol.ids import new_id
 from a2a_grpc.service.gate import Gate
 from a2a_grpc.service.intake import check_input_modes, retry_key
 from a2a_grpc.service.webhooks import Webhooks

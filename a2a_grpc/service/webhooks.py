@@ -4,15 +4,15 @@ import re
 from hashlib import blake2b
 
 from a2a_grpc import types as pb
-from a2a_grpc.call import Call
+from a2a_grpc.auth.call import Call
+from a2a_grpc.engine.push.sender import Sender
 from a2a_grpc.errors import InvalidParams, TaskNotFound
-from a2a_grpc.ids import new_id
 from a2a_grpc.limits import MAX_WEBHOOK_FIELD, MAX_WEBHOOKS
-from a2a_grpc.push.sender import Sender
+from a2a_grpc.protocol.ids import new_id
+from a2a_grpc.protocol.validate import check_id
+from a2a_grpc.protocol.wire.legacy.calls import NO_ID
+from a2a_grpc.protocol.wire.operations import LEGACY
 from a2a_grpc.store.base import Store, Webhook
-from a2a_grpc.validate import check_id
-from a2a_grpc.wire.legacy.calls import NO_ID
-from a2a_grpc.wire.operations import LEGACY
 
 _AUTH_SCHEME = re.compile(r"[\w!#$%&'*+.^`|~-]{1,64}", re.ASCII)
 

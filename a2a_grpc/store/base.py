@@ -10,8 +10,8 @@ from typing import NamedTuple, TypeAlias
 from a2a_grpc import types as pb
 from a2a_grpc.errors import Unavailable
 from a2a_grpc.limits import DAY
-from a2a_grpc.state.fold import Snapshot
-from a2a_grpc.state.machine import TERMINAL
+from a2a_grpc.protocol.fold import Snapshot
+from a2a_grpc.protocol.machine import TERMINAL
 
 # The delay of a webhook that has none. It goes ahead of retries, so those of a dead receiver hold up nobody else.
 AT_ONCE = -DAY

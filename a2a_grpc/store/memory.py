@@ -14,8 +14,8 @@ from typing import Any, TypeAlias
 from sortedcontainers import SortedList
 
 from a2a_grpc.limits import MEMORY_STORE_BYTES
-from a2a_grpc.state.fold import Snapshot
-from a2a_grpc.state.machine import TRANSITIONS
+from a2a_grpc.protocol.fold import Snapshot
+from a2a_grpc.protocol.machine import TRANSITIONS
 from a2a_grpc.store.base import (
     AT_ONCE,
     CHECKSUM_PRIME,

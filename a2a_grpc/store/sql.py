@@ -9,9 +9,9 @@ from abc import abstractmethod
 from collections.abc import Collection, Generator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-from a2a_grpc.ids import new_id, now
-from a2a_grpc.state.fold import Snapshot
-from a2a_grpc.state.machine import TRANSITIONS
+from a2a_grpc.protocol.fold import Snapshot
+from a2a_grpc.protocol.ids import new_id, now
+from a2a_grpc.protocol.machine import TRANSITIONS
 from a2a_grpc.store import tallies
 from a2a_grpc.store.base import (
     AT_ONCE,

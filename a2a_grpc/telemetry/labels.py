@@ -3,7 +3,7 @@
 from collections.abc import Awaitable
 from typing import Any
 
-from a2a_grpc.call import Call
+from a2a_grpc.auth.call import Call
 from a2a_grpc.engine.engine import Engine
 from a2a_grpc.engine.run import Run
 from a2a_grpc.service.service import Service

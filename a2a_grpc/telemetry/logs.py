@@ -6,7 +6,7 @@ import re
 from contextvars import ContextVar
 from datetime import UTC, datetime
 
-from a2a_grpc.propagation import trace_headers
+from a2a_grpc.protocol.headers import trace_headers
 
 # The ids that the current call or run adds to its records, and the `traceparent` that it came with.
 labels: ContextVar[tuple[dict[str, str], str]] = ContextVar("a2a_grpc.labels")

@@ -8,7 +8,7 @@ from typing import Any
 from prometheus_client import REGISTRY, CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 from prometheus_client.multiprocess import MultiProcessCollector
 
-from a2a_grpc.call import Call
+from a2a_grpc.auth.call import Call
 from a2a_grpc.engine.engine import Engine
 from a2a_grpc.engine.run import Run
 from a2a_grpc.service.service import Service

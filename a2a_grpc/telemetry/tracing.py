@@ -7,14 +7,14 @@ from typing import Any
 from opentelemetry import context, propagate, trace
 
 from a2a_grpc import types as pb
-from a2a_grpc.call import Call
+from a2a_grpc.auth.call import Call
 from a2a_grpc.engine.engine import Engine
 from a2a_grpc.engine.run import Run
 from a2a_grpc.engine.streams import Stream
+from a2a_grpc.protocol.wire.operations import SERVICE_NAME
 from a2a_grpc.service.service import Service
 from a2a_grpc.telemetry import require
 from a2a_grpc.telemetry.wrapping import Method, Perform, called_agent, outcome, until_ended, wrap_calls, wrap_runs
-from a2a_grpc.wire.operations import SERVICE_NAME
 
 _tracer = trace.get_tracer("a2a_grpc")
 # A caller's mistake is no error of the server's span.

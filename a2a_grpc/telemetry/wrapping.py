@@ -5,15 +5,15 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
-from a2a_grpc.call import Call, agent_of
+from a2a_grpc.auth.call import Call, agent_of
 from a2a_grpc.engine.engine import Engine
 from a2a_grpc.engine.run import Run
 from a2a_grpc.engine.streams import Stream
 from a2a_grpc.errors import A2AError
+from a2a_grpc.protocol.machine import state_name
+from a2a_grpc.protocol.wire.formats import Format
+from a2a_grpc.protocol.wire.operations import OPERATIONS
 from a2a_grpc.service.service import Service
-from a2a_grpc.state.machine import state_name
-from a2a_grpc.wire.formats import Format
-from a2a_grpc.wire.operations import OPERATIONS
 
 Method = Callable[[Any, Call], Awaitable[Any]]
 Perform = Callable[[Run], Awaitable[None]]

@@ -2,13 +2,13 @@
 
 from a2a_grpc import Server
 from a2a_grpc import types as pb
-from a2a_grpc.call import Call
-from a2a_grpc.state import records
-from a2a_grpc.state.fold import Fold
-from a2a_grpc.state.machine import COMPLETED, INPUT_REQUIRED, SUBMITTED, WORKING
-from a2a_grpc.state.records import Status, Text
-from a2a_grpc.wire.formats import JSON, PROTOBUF
-from a2a_grpc.wire.protojson import dumps, from_json, loads
+from a2a_grpc.auth.call import Call
+from a2a_grpc.protocol import records
+from a2a_grpc.protocol.fold import Fold
+from a2a_grpc.protocol.machine import COMPLETED, INPUT_REQUIRED, SUBMITTED, WORKING
+from a2a_grpc.protocol.records import Status, Text
+from a2a_grpc.protocol.wire.formats import JSON, PROTOBUF
+from a2a_grpc.protocol.wire.protojson import dumps, from_json, loads
 from benchmarks.bench import in_this_process
 from benchmarks.generated import require, saying
 from benchmarks.section import Section

@@ -7,8 +7,8 @@ import time
 from joserfc import jwt
 
 from a2a_grpc.auth.jose import generate_key, public_set
-from a2a_grpc.ids import new_id
 from a2a_grpc.load.scenarios import send
+from a2a_grpc.protocol.ids import new_id
 from benchmarks import processes
 from benchmarks.generated import connect, generated
 from benchmarks.section import CPU, Section, Target

@@ -3,13 +3,13 @@
 import itertools
 
 from a2a_grpc import types as pb
-from a2a_grpc.call import make_scope
+from a2a_grpc.auth.call import make_scope
 from a2a_grpc.engine.listing import Cursor
-from a2a_grpc.ids import now
 from a2a_grpc.limits import DAY
-from a2a_grpc.state.fold import Fold
-from a2a_grpc.state.machine import COMPLETED, FAILED, WORKING
-from a2a_grpc.state.records import Status, Text
+from a2a_grpc.protocol.fold import Fold
+from a2a_grpc.protocol.ids import now
+from a2a_grpc.protocol.machine import COMPLETED, FAILED, WORKING
+from a2a_grpc.protocol.records import Status, Text
 from a2a_grpc.store import create_store
 from a2a_grpc.store.base import Fence, Head, Query, Write
 from benchmarks import processes

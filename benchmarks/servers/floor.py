@@ -8,10 +8,10 @@ import uvloop
 from aiohttp import web
 
 from a2a_grpc import types as pb
-from a2a_grpc.ids import new_id
-from a2a_grpc.state.records import Status, text_event
-from a2a_grpc.wire.operations import SERVICE_NAME
-from a2a_grpc.wire.protojson import to_json
+from a2a_grpc.protocol.ids import new_id
+from a2a_grpc.protocol.records import Status, text_event
+from a2a_grpc.protocol.wire.operations import SERVICE_NAME
+from a2a_grpc.protocol.wire.protojson import to_json
 from benchmarks.servers.script import CHUNK
 
 CHUNKS = 100

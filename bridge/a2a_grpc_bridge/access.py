@@ -7,11 +7,11 @@ from ipaddress import ip_network
 
 from aiohttp import web
 
-from a2a_grpc.arguments import as_list
+from a2a_grpc.auth.call import Entrance
 from a2a_grpc.auth.network import parse_ip
-from a2a_grpc.call import Entrance
 from a2a_grpc.cards.site import host_of, is_local, split_url
 from a2a_grpc.errors import ConfigurationError
+from a2a_grpc.protocol.values import as_list
 
 _ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://[^/\s*]+")
 _EXPOSED = "A2A-Extensions, X-A2A-Extensions, ETag, Retry-After, WWW-Authenticate"

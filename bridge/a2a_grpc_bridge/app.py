@@ -7,12 +7,12 @@ from aiohttp import web
 
 from a2a_grpc.cards.catalog import AGENTS_PATH, Cards
 from a2a_grpc.errors import A2AError, MethodNotFound, PermissionDenied
+from a2a_grpc.protocol.wire.dialects import DIALECTS, REST
+from a2a_grpc.protocol.wire.operations import LEGACY
+from a2a_grpc.protocol.wire.routes import LEGACY_PREFIX, routes
+from a2a_grpc.protocol.wire.status import rest_error
 from a2a_grpc.service.gather import Gatherer
 from a2a_grpc.service.service import Service
-from a2a_grpc.wire.dialects import DIALECTS, REST
-from a2a_grpc.wire.operations import LEGACY
-from a2a_grpc.wire.routes import LEGACY_PREFIX, routes
-from a2a_grpc.wire.status import rest_error
 from a2a_grpc_bridge.access import Access, HostGuard
 from a2a_grpc_bridge.cards import CardPage, key_set_page
 from a2a_grpc_bridge.direct import Direct

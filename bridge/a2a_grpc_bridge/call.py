@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from a2a_grpc.call import Call
+from a2a_grpc.auth.call import Call
 
 
 class Disconnected(NamedTuple):

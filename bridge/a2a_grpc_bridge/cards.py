@@ -10,7 +10,7 @@ from aiohttp import web
 from a2a_grpc.cards.site import host_of, is_local
 from a2a_grpc.errors import VersionNotSupported
 from a2a_grpc.limits import CARD_MAX_AGE
-from a2a_grpc.wire.operations import CURRENT, VERSIONS
+from a2a_grpc.protocol.wire.operations import CURRENT, VERSIONS
 from a2a_grpc_bridge.mount import Endpoint, Mount
 from a2a_grpc_bridge.requests import read_version
 

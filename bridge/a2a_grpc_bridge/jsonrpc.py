@@ -8,11 +8,11 @@ import orjson
 from aiohttp import web
 
 from a2a_grpc.errors import A2AError, InvalidRequest, MethodNotFound
+from a2a_grpc.protocol.wire.dialects import DIALECTS, JSONRPC, Method
+from a2a_grpc.protocol.wire.operations import CURRENT, LEGACY, check_version
+from a2a_grpc.protocol.wire.protojson import dump_json
+from a2a_grpc.protocol.wire.status import jsonrpc_error
 from a2a_grpc.service.service import public_error
-from a2a_grpc.wire.dialects import DIALECTS, JSONRPC, Method
-from a2a_grpc.wire.operations import CURRENT, LEGACY, check_version
-from a2a_grpc.wire.protojson import dump_json
-from a2a_grpc.wire.status import jsonrpc_error
 from a2a_grpc_bridge.mount import Mount
 from a2a_grpc_bridge.requests import read_call, read_json, read_version
 from a2a_grpc_bridge.responses import Reply, error_event_reply, error_response, json_reply

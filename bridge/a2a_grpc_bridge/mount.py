@@ -8,11 +8,11 @@ from typing import Any, TypeAlias
 from aiohttp import web
 
 from a2a_grpc import types as pb
-from a2a_grpc.call import Call, Entrance
+from a2a_grpc.auth.call import Call, Entrance
 from a2a_grpc.cards.catalog import Cards
+from a2a_grpc.protocol.wire.dialects import Method
 from a2a_grpc.service.gather import Gatherer
 from a2a_grpc.service.service import Service
-from a2a_grpc.wire.dialects import Method
 from a2a_grpc_bridge.access import Access
 from a2a_grpc_bridge.call import Disconnected
 from a2a_grpc_bridge.responses import EventSender, Reply

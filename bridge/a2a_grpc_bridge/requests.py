@@ -6,12 +6,12 @@ from typing import Any
 from aiohttp import web
 from aiohttp.http_exceptions import HttpProcessingError
 
-from a2a_grpc.call import Call
+from a2a_grpc.auth.call import Call
 from a2a_grpc.errors import ContentTypeNotSupported, ParseError, TooLarge
 from a2a_grpc.limits import UNCHECKED_BODY_BYTES
+from a2a_grpc.protocol.wire.operations import check_version
+from a2a_grpc.protocol.wire.protojson import loads
 from a2a_grpc.service.service import Service
-from a2a_grpc.wire.operations import check_version
-from a2a_grpc.wire.protojson import loads
 from a2a_grpc_bridge.call import HttpCall
 
 _JSON_TYPES = ("application/json", "application/a2a+json")

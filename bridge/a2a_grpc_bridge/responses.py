@@ -7,12 +7,12 @@ from math import ceil
 
 from aiohttp import web
 
-from a2a_grpc.call import Call
+from a2a_grpc.auth.call import Call
 from a2a_grpc.engine.streams import Stream
 from a2a_grpc.errors import A2AError
+from a2a_grpc.protocol.wire.dialects import DIALECTS, REST
+from a2a_grpc.protocol.wire.formats import Format
 from a2a_grpc.service.service import public_error
-from a2a_grpc.wire.dialects import DIALECTS, REST
-from a2a_grpc.wire.formats import Format
 
 _JSON_HEADERS, _A2A_HEADERS = {"Content-Type": "application/json"}, {"Content-Type": "application/a2a+json"}
 _SSE_HEADERS = {"Content-Type": "text/event-stream", "Cache-Control": "no-cache", "X-Accel-Buffering": "no"}

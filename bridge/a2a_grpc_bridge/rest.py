@@ -7,12 +7,12 @@ import orjson
 from aiohttp import web
 
 from a2a_grpc.errors import A2AError, InvalidParams
+from a2a_grpc.protocol.wire.dialects import Method
+from a2a_grpc.protocol.wire.operations import LEGACY, check_version
+from a2a_grpc.protocol.wire.protojson import dump_json, from_json
+from a2a_grpc.protocol.wire.routes import read_query
+from a2a_grpc.protocol.wire.status import jsonrpc_error, rest_error
 from a2a_grpc.service.service import public_error
-from a2a_grpc.wire.dialects import Method
-from a2a_grpc.wire.operations import LEGACY, check_version
-from a2a_grpc.wire.protojson import dump_json, from_json
-from a2a_grpc.wire.routes import read_query
-from a2a_grpc.wire.status import jsonrpc_error, rest_error
 from a2a_grpc_bridge.mount import Endpoint, Mount
 from a2a_grpc_bridge.requests import read_call, read_json, read_version
 from a2a_grpc_bridge.responses import Reply, error_response, json_reply

@@ -9,7 +9,7 @@ from aiohttp import web
 from a2a_grpc import Artifact, File, RemoteError, TaskFailed, connect
 from a2a_grpc import types as pb
 from a2a_grpc.client.assembly import Assembly
-from a2a_grpc.wire.operations import SERVICE_NAME
+from a2a_grpc.protocol.wire.operations import SERVICE_NAME
 from tests.client.replies import card_for, chunk, framed, task
 from tests.support.tasks import eventually
 

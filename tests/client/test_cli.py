@@ -12,7 +12,7 @@ import pytest
 from aiohttp import web
 
 from a2a_grpc import Agent, Artifact, Bearer, Failed, File, InputRequired, Progress, Push, connect
-from a2a_grpc.wire.cards import write_card
+from a2a_grpc.protocol.wire.cards import write_card
 from tests.client.script import agent as script
 from tests.support.tasks import eventually
 

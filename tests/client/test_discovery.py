@@ -8,7 +8,7 @@ from aiohttp import web
 
 from a2a_grpc import ConfigurationError, RemoteError, Tls, connect
 from a2a_grpc.auth.tls import Certificates
-from a2a_grpc.wire.cards import write_card
+from a2a_grpc.protocol.wire.cards import write_card
 from tests.client.script import agent as script
 from tests.trust.authority import Authority
 

@@ -17,7 +17,7 @@ from a2a_grpc import (
     connect,
 )
 from a2a_grpc import types as pb
-from a2a_grpc.wire.failures import read_grpc_error
+from a2a_grpc.protocol.wire.failures import read_grpc_error
 from tests.client.relay import Relay
 from tests.client.replies import chunk, task
 from tests.client.script import agent as script

@@ -24,7 +24,7 @@ from a2a_grpc.client.discovery import choose_interfaces
 from a2a_grpc.client.link import Effort
 from a2a_grpc.client.network import Network, Place
 from a2a_grpc.errors import ConfigurationError
-from a2a_grpc.wire.cards import write_card
+from a2a_grpc.protocol.wire.cards import write_card
 from tests.client.script import agent as script
 from tests.trust.authority import Authority
 from tests.trust.keys import key

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from a2a_grpc import types as pb
 from a2a_grpc.client.assembly import Assembly
 from a2a_grpc.client.runs import Teller
-from a2a_grpc.state.parts import spell
-from a2a_grpc.wire.failures import read_grpc_error, read_json_error
-from a2a_grpc.wire.sse import EventParser
+from a2a_grpc.protocol.parts import spell
+from a2a_grpc.protocol.wire.failures import read_grpc_error, read_json_error
+from a2a_grpc.protocol.wire.sse import EventParser
 
 STREAM = "\ufeffdata: a\n\n: ping\nid: 1\ndata:b\ndata:  c\n\n\n:\n\ndata:\n\ndata: 海\u2028\x0c\n\ndata: cut"
 

@@ -6,7 +6,7 @@ import pytest
 
 from a2a_grpc import UntrustedCard, verify_card
 from a2a_grpc.auth.jose import public_set
-from a2a_grpc.wire.cards import read_card
+from a2a_grpc.protocol.wire.cards import read_card
 from tests.trust.agents import awkward
 from tests.trust.keys import key
 from tests.trust.test_signatures import ALGORITHMS, CARD

@@ -17,7 +17,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from a2a_grpc import Agent, Delegate, InputRequired, Server
 from a2a_grpc.errors import ConfigurationError
-from a2a_grpc.propagation import trace_headers
+from a2a_grpc.protocol.headers import trace_headers
 from a2a_grpc.telemetry import tracing
 from a2a_grpc.telemetry.logs import JsonFormatter
 from tests.operations.agents import agent as chores_agent

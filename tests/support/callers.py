@@ -12,7 +12,7 @@ from a2a.compat.v0_3 import a2a_v0_3_pb2
 from google.protobuf import json_format, message_factory
 from google.rpc import error_details_pb2, status_pb2
 
-from a2a_grpc.wire.operations import OPERATIONS
+from a2a_grpc.protocol.wire.operations import OPERATIONS
 from tests.support import legacy
 
 

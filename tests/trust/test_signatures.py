@@ -11,7 +11,7 @@ from joserfc.jwk import OctKey, RSAKey
 from a2a_grpc.auth.jose import public_set, read_keys
 from a2a_grpc.cards.signing import UntrustedCard, sign_card, verify_card
 from a2a_grpc.errors import ConfigurationError
-from a2a_grpc.wire.cards import read_card
+from a2a_grpc.protocol.wire.cards import read_card
 from tests.trust.keys import key, signed_as
 
 CARD = {

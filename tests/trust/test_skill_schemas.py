@@ -5,7 +5,7 @@ from a2a_grpc.agent.schemas import compile_schema
 from a2a_grpc.agent.skills import SCHEMAS_EXTENSION
 from a2a_grpc.cards.build import build_card
 from a2a_grpc.errors import ConfigurationError
-from a2a_grpc.wire.protojson import to_json
+from a2a_grpc.protocol.wire.protojson import to_json
 from tests.support.tasks import output, refused, state, status_text
 
 NUMBERS = {"type": "object", "required": ["numbers"], "properties": {"numbers": {"items": {"type": "integer"}}}}

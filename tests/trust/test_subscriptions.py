@@ -19,10 +19,10 @@ from a2a_grpc import (
     Tls,
 )
 from a2a_grpc import types as pb
-from a2a_grpc.call import Call
+from a2a_grpc.auth.call import Call
 from a2a_grpc.errors import Unauthenticated
 from a2a_grpc.limits import READER_BYTES
-from a2a_grpc.wire.formats import PROTOBUF
+from a2a_grpc.protocol.wire.formats import PROTOBUF
 from tests.support.callers import CALLERS, GrpcCaller
 from tests.support.tasks import chunks, refused, state
 from tests.trust.authority import Authority

@@ -9,10 +9,10 @@ from google.protobuf import json_format, message_factory
 
 from a2a_grpc import types as pb
 from a2a_grpc.errors import A2AError, InvalidParams
-from a2a_grpc.wire.cards import read_card, write_card
-from a2a_grpc.wire.dialects import DIALECTS, GRPC, JSONRPC, REST
-from a2a_grpc.wire.protojson import from_json, loads
-from a2a_grpc.wire.routes import write_request
+from a2a_grpc.protocol.wire.cards import read_card, write_card
+from a2a_grpc.protocol.wire.dialects import DIALECTS, GRPC, JSONRPC, REST
+from a2a_grpc.protocol.wire.protojson import from_json, loads
+from a2a_grpc.protocol.wire.routes import write_request
 from tests.wire.samples import fill, seeded, tampered
 
 WORDS = ["a", "é😀", 'say "hi"\n', "value"]

@@ -8,7 +8,7 @@ from google.protobuf import json_format
 
 from a2a_grpc import types as pb
 from a2a_grpc.errors import InvalidParams, RemoteError
-from a2a_grpc.wire.protojson import dumps, from_json, loads, to_json
+from a2a_grpc.protocol.wire.protojson import dumps, from_json, loads, to_json
 from tests.wire.samples import WORDS, every_kind, fill, seeded, tampered
 
 each_kind = pytest.mark.parametrize("kind", every_kind(), ids=lambda kind: kind.__name__)

@@ -9,7 +9,7 @@ import a2a_grpc
 from a2a_grpc import RemoteError
 from a2a_grpc import types as pb
 from a2a_grpc.errors import InvalidParams
-from a2a_grpc.wire.protojson import from_json, to_json
+from a2a_grpc.protocol.wire.protojson import from_json, to_json
 
 each_version = pytest.mark.parametrize("version", ["1.0", "0.3"])
 

@@ -10,9 +10,9 @@ from a2a.types import a2a_pb2
 from google.api import annotations_pb2, field_behavior_pb2
 from google.protobuf.descriptor_pb2 import FileDescriptorProto
 
-from a2a_grpc.wire.dialects import DIALECTS, GRPC, REST
-from a2a_grpc.wire.protobuf import true_schemas
-from a2a_grpc.wire.routes import routes
+from a2a_grpc.protocol.wire.dialects import DIALECTS, GRPC, REST
+from a2a_grpc.protocol.wire.protobuf import true_schemas
+from a2a_grpc.protocol.wire.routes import routes
 
 ROOT = Path(__file__).parents[2]
 

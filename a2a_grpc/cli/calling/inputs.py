@@ -44,7 +44,7 @@ def read_json_file(path: str) -> Any:
 
 
 def read_json(document: str | bytes, source: str) -> Any:
-    from a2a_grpc.wire.protojson import loads
+    from a2a_grpc.protocol.wire.protojson import loads
 
     try:
         return loads(os.fsencode(document))

@@ -14,10 +14,10 @@ from a2a_grpc.cli.calling.screen import Exit, Screen
 from a2a_grpc.client.blocking import BlockingStream
 from a2a_grpc.client.runs import Result, Teller
 from a2a_grpc.errors import TaskFailed, file_errors
-from a2a_grpc.state.machine import WORKING
-from a2a_grpc.state.parts import spell
-from a2a_grpc.values import read_struct
-from a2a_grpc.wire.protojson import to_json
+from a2a_grpc.protocol.machine import WORKING
+from a2a_grpc.protocol.parts import spell
+from a2a_grpc.protocol.values import read_struct
+from a2a_grpc.protocol.wire.protojson import to_json
 
 
 def as_json(run: Result) -> Any:

@@ -26,7 +26,7 @@ def card(
 ) -> None:
     """Show what an agent is and how to reach it."""
     from a2a_grpc.client.blocking import wait_for
-    from a2a_grpc.wire.protojson import to_json
+    from a2a_grpc.protocol.wire.protojson import to_json
 
     shown = wait_for(_extended_card(client) if extended else client.read_card())
     if shown is None:

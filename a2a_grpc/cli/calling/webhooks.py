@@ -17,7 +17,7 @@ WebhookId = Annotated[str, typer.Argument(metavar="ID", help="The webhook's id."
 
 
 def _show(screen: Screen, configs: "list[pb.TaskPushNotificationConfig]") -> None:
-    from a2a_grpc.wire.protojson import to_json
+    from a2a_grpc.protocol.wire.protojson import to_json
 
     if screen.as_json:
         for config in configs:

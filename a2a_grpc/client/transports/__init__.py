@@ -3,8 +3,8 @@
 from a2a_grpc import types as pb
 from a2a_grpc.client.network import Network
 from a2a_grpc.client.transports.base import Transport as Transport
-from a2a_grpc.wire.dialects import DIALECTS, GRPC, JSONRPC
-from a2a_grpc.wire.multiplex import MULTIPLEX
+from a2a_grpc.protocol.wire.dialects import DIALECTS, GRPC, JSONRPC
+from a2a_grpc.protocol.wire.multiplex import MULTIPLEX
 
 
 def open_transport(interface: pb.AgentInterface, network: Network) -> Transport:

@@ -7,8 +7,8 @@ from typing import Any
 from a2a_grpc import types as pb
 from a2a_grpc.client.network import Network, Place
 from a2a_grpc.errors import A2AError, RemoteError
-from a2a_grpc.wire.dialects import Dialect, Method
-from a2a_grpc.wire.operations import LEGACY, Operation
+from a2a_grpc.protocol.wire.dialects import Dialect, Method
+from a2a_grpc.protocol.wire.operations import LEGACY, Operation
 
 
 class Transport(ABC):

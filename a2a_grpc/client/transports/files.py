@@ -8,8 +8,8 @@ from typing import Any
 from a2a_grpc import types as pb
 from a2a_grpc.client.transports.base import Transport
 from a2a_grpc.errors import RemoteError
-from a2a_grpc.wire.dialects import GRPC, REST
-from a2a_grpc.wire.operations import LEGACY, Operation
+from a2a_grpc.protocol.wire.dialects import GRPC, REST
+from a2a_grpc.protocol.wire.operations import LEGACY, Operation
 
 SPOILS_FILES = (GRPC, LEGACY), (REST, LEGACY)
 _BASE64 = re.compile(rb"[A-Za-z0-9+/]+={0,2}")

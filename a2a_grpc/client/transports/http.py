@@ -14,13 +14,13 @@ from a2a_grpc.client.network import Network
 from a2a_grpc.client.transports.base import Transport, unreadable
 from a2a_grpc.client.web import Web, failure, too_large
 from a2a_grpc.errors import A2AError, RemoteError
-from a2a_grpc.wire.dialects import Dialect, Method
-from a2a_grpc.wire.failures import read_json_error
-from a2a_grpc.wire.legacy.replies import wrapped
-from a2a_grpc.wire.operations import Operation
-from a2a_grpc.wire.protojson import dump_json, loads
-from a2a_grpc.wire.routes import write_request
-from a2a_grpc.wire.sse import EventParser, NamedEvent
+from a2a_grpc.protocol.wire.dialects import Dialect, Method
+from a2a_grpc.protocol.wire.failures import read_json_error
+from a2a_grpc.protocol.wire.legacy.replies import wrapped
+from a2a_grpc.protocol.wire.operations import Operation
+from a2a_grpc.protocol.wire.protojson import dump_json, loads
+from a2a_grpc.protocol.wire.routes import write_request
+from a2a_grpc.protocol.wire.sse import EventParser, NamedEvent
 
 _PROTOCOL_EVENT_NAME = re.compile(rb"error|task|(task)?[-_.]?(status|artifact)[-_.]?update.*", re.IGNORECASE)
 

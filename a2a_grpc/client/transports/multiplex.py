@@ -13,11 +13,11 @@ from a2a_grpc.client.transports.base import unreadable
 from a2a_grpc.client.transports.rpc import GrpcTransport
 from a2a_grpc.errors import A2AError, RemoteError
 from a2a_grpc.limits import MULTIPLEX_CALLS, MULTIPLEX_FRAME_BYTES
-from a2a_grpc.wire.dialects import Dialect
-from a2a_grpc.wire.failures import read_grpc_error
-from a2a_grpc.wire.multiplex import METHOD, SERVICE, Outgoing
-from a2a_grpc.wire.operations import Operation
-from a2a_grpc.wire.protobuf import parse
+from a2a_grpc.protocol.wire.dialects import Dialect
+from a2a_grpc.protocol.wire.failures import read_grpc_error
+from a2a_grpc.protocol.wire.multiplex import METHOD, SERVICE, Outgoing
+from a2a_grpc.protocol.wire.operations import Operation
+from a2a_grpc.protocol.wire.protobuf import parse
 
 # One lane for each set of headers, such as each user's credentials.
 _LANES = 64

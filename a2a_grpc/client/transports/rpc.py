@@ -14,9 +14,9 @@ from a2a_grpc.client.network import Network
 from a2a_grpc.client.transports.base import Transport, unreadable
 from a2a_grpc.errors import A2AError, RemoteError
 from a2a_grpc.limits import CONNECT_SECONDS
-from a2a_grpc.wire.dialects import Dialect
-from a2a_grpc.wire.failures import read_grpc_error
-from a2a_grpc.wire.operations import Operation
+from a2a_grpc.protocol.wire.dialects import Dialect
+from a2a_grpc.protocol.wire.failures import read_grpc_error
+from a2a_grpc.protocol.wire.operations import Operation
 
 _NOT_CONNECTED = re.compile("failed to connect to all addresses|errors resolving|DNS resolution failed")
 # grpc rounds deadlines, and the server's clock for one starts a moment after ours.

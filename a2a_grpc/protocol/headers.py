@@ -1,0 +1,21 @@
+"""Headers that the project adds to its outgoing requests."""
+
+import sys
+
+# On a push notification.
+TOKEN_HEADER = "X-A2A-Notification-Token"
+# Rises with each notification of one config, with gaps, and is the same on a repeat.
+SEQUENCE_HEADER = "X-A2A-Notification-Sequence"
+CONFIG_HEADER = "X-A2A-Notification-Config"
+
+
+def trace_headers() -> dict[str, str]:
+    """`traceparent` and its companions while an OpenTelemetry span is current, and otherwise nothing."""
+    trace = sys.modules.get("opentelemetry.trace")  # if nobody has imported it, nobody has started a span
+    if trace is None or not trace.get_current_span().get_span_context().is_valid:
+        return {}
+    from opentelemetry.propagate import inject
+
+    headers: dict[str, str] = {}
+    inject(headers)
+    return headers

@@ -1,0 +1,63 @@
+"""The forms that a stream's events take on the wire. Streams cache their events by format."""
+
+from collections.abc import Callable, Hashable
+from typing import Any, Protocol, TypeAlias
+
+import orjson
+
+from a2a_grpc import types as pb
+from a2a_grpc.protocol.wire.protojson import dump_json, to_json
+
+ChunkEncoder: TypeAlias = Callable[[list[str]], list[bytes]]
+
+# Ids cannot hold a control character, so this marks the one place where the text goes.
+PLACEHOLDER = "\0"
+
+
+class Format(Hashable, Protocol):
+    def encode(self, event: pb.StreamResponse) -> bytes: ...
+
+    def chunk_encoder(self, template: pb.StreamResponse) -> ChunkEncoder:
+        """A fast `encode` for events that differ from `template` only in their text, which is PLACEHOLDER there."""
+        ...
+
+
+class JsonFormat:
+    def __init__(self, convert: Callable[[pb.StreamResponse], Any]) -> None:
+        self._convert = convert
+
+    def encode(self, event: pb.StreamResponse) -> bytes:
+        return dump_json(self._convert(event))
+
+    def chunk_encoder(self, template: pb.StreamResponse) -> ChunkEncoder:
+        before, after = self.encode(template).split(orjson.dumps(PLACEHOLDER))
+        return lambda chunks: [before + quoted + after for quoted in map(orjson.dumps, chunks)]
+
+
+class ProtobufFormat:
+    """`convert` gives any message that keeps a chunk's text where StreamResponse does."""
+
+    def __init__(self, convert: Callable[[pb.StreamResponse], Any]) -> None:
+        self._convert = convert
+
+    def encode(self, event: pb.StreamResponse) -> bytes:
+        return self._convert(event).SerializeToString()  # type: ignore[no-any-return]
+
+    def chunk_encoder(self, template: pb.StreamResponse) -> ChunkEncoder:
+        converted = self._convert(template)
+        parse, serialized = type(converted).FromString, converted.SerializeToString()
+
+        def encode_chunks(chunks: list[str]) -> list[bytes]:
+            event = parse(serialized)  # a new one each time: a message keeps the text that it held until it dies
+            part, serialize = event.artifact_update.artifact.parts[0], event.SerializeToString
+            encoded = []
+            for chunk in chunks:
+                part.text = chunk
+                encoded.append(serialize())
+            return encoded
+
+        return encode_chunks
+
+
+JSON = JsonFormat(to_json)
+PROTOBUF = ProtobufFormat(lambda event: event)

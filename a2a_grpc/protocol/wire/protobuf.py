@@ -1,0 +1,82 @@
+"""Parses protobuf requests, and says where a bad one went wrong."""
+
+from functools import cache
+from importlib.resources import files
+from typing import Any, TypeVar
+
+from google.protobuf import message_factory
+from google.protobuf.descriptor import Descriptor
+from google.protobuf.descriptor_pb2 import DescriptorProto, FileDescriptorProto, FileDescriptorSet
+from google.protobuf.descriptor_pool import DescriptorPool
+from google.protobuf.message import DecodeError, Message
+
+from a2a_grpc.errors import A2AError, InvalidParams, ParseError
+from a2a_grpc.limits import MAX_NESTING
+from a2a_grpc.protocol.values import NOT_UNICODE
+
+M = TypeVar("M", bound=Message)
+
+
+def true_schemas() -> list[FileDescriptorProto]:
+    """The files of proto/ and their imports, under the names that the protocol gives them."""
+    return FileDescriptorSet.FromString((files("a2a_grpc._pb") / "wire.binpb").read_bytes()).file[:]
+
+
+def parse(data: bytes, kind: type[M]) -> M:
+    try:
+        message = kind.FromString(data)
+    except DecodeError as error:
+        raise _explain(data, kind.DESCRIPTOR, str(error)) from None
+    message.DiscardUnknownFields()  # JSON could not give them back
+    return message
+
+
+def _explain(data: bytes, descriptor: Any, complaint: str) -> A2AError:
+    if "depth" in complaint.lower():
+        return InvalidParams(f"the request is nested more than {MAX_NESTING} levels deep")
+    try:
+        _check_text(_lenient(descriptor).FromString(data), descriptor)
+    except InvalidParams as error:
+        return error
+    except DecodeError:
+        pass
+    return ParseError(f"not a valid {descriptor.name} in protobuf")
+
+
+@cache
+def _lenient(descriptor: Descriptor) -> type[Message]:
+    """The same message with bytes in place of strings, which parses where bad UTF-8 was the only fault."""
+    pool = DescriptorPool()
+    for file in true_schemas():
+        pool.Add(file)
+    own = FileDescriptorProto.FromString(descriptor.file.serialized_pb)
+    for message in own.message_type:
+        _loosen(message)
+    pool.Add(own)
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName(descriptor.full_name))
+
+
+def _loosen(message: DescriptorProto) -> None:
+    for field in message.field:
+        if field.type == field.TYPE_STRING:
+            field.type = field.TYPE_BYTES
+
+
+def _check_text(lenient: Message, descriptor: Descriptor) -> None:
+    for loosened, value in lenient.ListFields():
+        field = descriptor.fields_by_number[loosened.number]
+        for index, item in enumerate(value if field.is_repeated else [value]):
+            try:
+                if field.type == field.TYPE_STRING and isinstance(item, bytes):
+                    _check_utf8(item)
+                elif field.message_type and isinstance(item, Message):
+                    _check_text(item, field.message_type)
+            except InvalidParams as error:
+                raise error.inside(field.json_name + (f"[{index}]" if field.is_repeated else "")) from None
+
+
+def _check_utf8(text: bytes) -> None:
+    try:
+        text.decode()
+    except UnicodeDecodeError:
+        raise InvalidParams(NOT_UNICODE) from None
