@@ -34,7 +34,7 @@ COMMIT_BYTES = 8 * MIB
 # A running task is snapshotted when the log since the last snapshot outgrows both that snapshot and this.
 SNAPSHOT_TAIL_BYTES = 64 * KIB
 # Seconds that an agent which never awaits may keep its output, and the loop, to itself.
-TURN_SECONDS = 0.002
+SLICE_SECONDS = 0.002
 # An agent that keeps the loop to itself for this long is named in a warning.
 BLOCKED_SECONDS = 0.5
 # Seconds for which the backlog may stay over its limit, and the share of that limit which it is then cut back to.
@@ -140,6 +140,8 @@ DELEGATE_CANCEL_SECONDS = 10.0
 DELEGATE_CONNECTION_SECONDS = 300.0
 # Tasks of one context that are searched for a message whose reply was lost.
 DELEGATE_SEARCHED_TASKS = 1000
+# Seconds for which a running ctx.step may hold up a question.
+PARKING_SECONDS = 300.0
 # The largest ctx.state that is compared between one delegation and the next.
 COMPARED_STATE_BYTES = 64 * KIB
 # A task's clean-up: its first and longest pause, how long it tries to cancel, and how many processes it may outlast.

@@ -9,7 +9,7 @@ from a2a_grpc.agent.content import to_metadata, to_part
 from a2a_grpc.engine.reading import fill
 from a2a_grpc.protocol.fold import Fold, frame
 from a2a_grpc.protocol.machine import AUTH_REQUIRED, WORKING
-from a2a_grpc.protocol.records import Output, Said, Status, Text, encode
+from a2a_grpc.protocol.records import Output, Received, Status, Text, encode
 
 
 @pytest.mark.parametrize("size", [0, 1, 127, 128, 16_383, 16_384, 2**21 - 1, 2**21])
@@ -29,7 +29,7 @@ contents = st.lists(texts | st.binary(max_size=200) | st.integers(0, 3), min_siz
 records = st.lists(
     st.builds(Text, ids, st.lists(texts, min_size=1, max_size=3), st.booleans(), st.booleans())
     | st.builds(output, ids, texts, contents, st.booleans())
-    | st.builds(Said, messages.map(pb.Message.SerializeToString))
+    | st.builds(Received, messages.map(pb.Message.SerializeToString))
     | st.builds(Status, st.sampled_from([WORKING, AUTH_REQUIRED]), st.just(5), st.none() | messages, metadata=metadata)
 )
 

@@ -47,7 +47,7 @@ def holdings():
 
 
 async def test_memory_levels_off(serve, stack, receiver, monkeypatch):  # noqa: F811
-    monkeypatch.setattr("a2a_grpc.engine.upkeep._SWEEP_SECONDS", 0.02)
+    monkeypatch.setattr("a2a_grpc.engine.recovery._SWEEP_SECONDS", 0.02)
     server = await serve(handler, push=LOCAL, limits=Limits(keep_finished=0.05, keep_waiting=0.05))
     callers = [stack.push_async_exit(kind(server)) for kind in CALLERS]
 

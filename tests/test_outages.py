@@ -32,7 +32,7 @@ def locked(url):
 
 @pytest.mark.parametrize("outage", ["postgres down", "postgres frozen", "sqlite locked"])
 async def test_a_run_and_its_stream_outlast_an_outage(serve, stack, request, outage, monkeypatch):
-    monkeypatch.setattr("a2a_grpc.engine.committer._CHECKS", 2)
+    monkeypatch.setattr("a2a_grpc.engine.commit._CHECKS", 2)
     kind, trouble = outage.split()
     url, puppet = request.getfixturevalue(f"{kind}_url"), Puppet()
     server = await serve(puppet.handler, url)

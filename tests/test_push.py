@@ -352,8 +352,8 @@ async def test_the_receiver_checks_the_token_and_drops_repeats(start, stack):
 async def test_the_receiver_takes_headers_in_any_case():
     events = asyncio.Queue()
     receiver = PushReceiver(events.put, token="t")
-    for spell in (str, str.lower, str.upper):
-        headers = {spell("X-A2A-Notification-Token"): "t", spell("X-A2A-Notification-Sequence"): "1"}
+    for comparable in (str, str.lower, str.upper):
+        headers = {comparable("X-A2A-Notification-Token"): "t", comparable("X-A2A-Notification-Sequence"): "1"}
         assert await receiver.receive(headers, b'{"statusUpdate": {"taskId": "a"}}') == 204
     assert events.qsize() == 1
 

@@ -96,7 +96,7 @@ async def test_any_replica_follows_and_answers_a_task(replicas, puppet, stack):
 
 @pytest.mark.parametrize("hints", [True, False], ids=["hints", "hints lost"])
 async def test_a_silent_agent_is_canceled_from_elsewhere(replicas, puppet, stack, hints, monkeypatch):
-    monkeypatch.setattr("a2a_grpc.engine.upkeep._POLL_SECONDS", 600 if hints else 0.1)
+    monkeypatch.setattr("a2a_grpc.engine.recovery._POLL_SECONDS", 600 if hints else 0.1)
     a, b = await replicas(puppet.handler)
     if not hints:
         deaf = a.hold("changes")
@@ -267,7 +267,7 @@ async def fail():
 
 
 async def test_a_cancel_falls_between_a_lost_reply_and_the_next_try(replicas, puppet, monkeypatch):
-    monkeypatch.setattr("a2a_grpc.engine.upkeep._POLL_SECONDS", 0.1)
+    monkeypatch.setattr("a2a_grpc.engine.recovery._POLL_SECONDS", 0.1)
     a, b = await replicas(puppet.handler)
     reply = a.hold_commit(WORKING, after=True)
     sending = asyncio.create_task(a.send("go"))

@@ -170,8 +170,8 @@ async def test_merged_chunks_are_the_same_for_every_reader(serve, connect):
 
 
 async def test_under_load_merging_agents_wait_their_turn_but_not_to_flush_or_end(serve, monkeypatch):
-    monkeypatch.setattr("a2a_grpc.engine.committer.MERGED_EVENTS_PER_SECOND", 0.001)
-    monkeypatch.setattr("a2a_grpc.engine.committer.MERGED_EVENTS_BURST", 0)
+    monkeypatch.setattr("a2a_grpc.engine.pacing.MERGED_EVENTS_PER_SECOND", 0.001)
+    monkeypatch.setattr("a2a_grpc.engine.pacing.MERGED_EVENTS_BURST", 0)
     agent = Agent("Merger", "Merges", merge_chunks=True)
 
     @agent.handler
@@ -186,9 +186,9 @@ async def test_under_load_merging_agents_wait_their_turn_but_not_to_flush_or_end
         assert chunks(await collect(caller.send_stream("go"))) == ["ab", "cd"]
 
 
-async def test_turns_that_merging_agents_did_not_wait_for_delay_nobody(serve, monkeypatch):
-    monkeypatch.setattr("a2a_grpc.engine.committer.MERGED_EVENTS_PER_SECOND", 1)
-    monkeypatch.setattr("a2a_grpc.engine.committer.MERGED_EVENTS_BURST", 0)
+async def test_slots_that_merging_agents_did_not_wait_for_delay_nobody(serve, monkeypatch):
+    monkeypatch.setattr("a2a_grpc.engine.pacing.MERGED_EVENTS_PER_SECOND", 1)
+    monkeypatch.setattr("a2a_grpc.engine.pacing.MERGED_EVENTS_BURST", 0)
     agent = Agent("Merger", "Merges", merge_chunks=True)
 
     @agent.handler
@@ -199,7 +199,7 @@ async def test_turns_that_merging_agents_did_not_wait_for_delay_nobody(serve, mo
 
     async with JsonRpcCaller(server := await serve(agent)) as caller:
         await caller.send("go")
-    assert server._engine.committer.merging_delay() < 3
+    assert server._engine.pacer.book(lambda: None).when() - asyncio.get_running_loop().time() < 3
 
 
 async def test_streams_are_limited_and_a_closed_one_frees_its_place(serve, connect):

@@ -146,7 +146,7 @@ class Context(Request):
 
     @property
     def stop_reason(self) -> str:
-        """Why CancelledError was raised: "canceled", "shutdown" or "replaced". Empty until then."""
+        """Why CancelledError was raised: "canceled", "shutdown", "replaced" or "parked". Empty until then."""
         return self.run.stop_reason
 
     async def emit(self, item: object) -> None:

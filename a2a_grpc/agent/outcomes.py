@@ -10,7 +10,6 @@ from a2a_grpc.protocol import machine
 
 class Outcome(Exception):
     state: ClassVar[pb.TaskState]
-    asker = ""  # for a delegate's question, the step that it came from
 
     def __init__(self, *content: object, data: object = None, metadata: Mapping[str, Any] | None = None) -> None:
         super().__init__(*content)

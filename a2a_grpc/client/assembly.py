@@ -5,7 +5,7 @@ from collections.abc import KeysView
 from a2a_grpc import types as pb
 from a2a_grpc.errors import RemoteError
 from a2a_grpc.protocol.fold import GrowingArtifact
-from a2a_grpc.protocol.parts import cut, spell
+from a2a_grpc.protocol.parts import comparable, cut
 from a2a_grpc.protocol.records import is_plain_text
 
 
@@ -94,7 +94,7 @@ class Assembly:
         update = pb.TaskArtifactUpdateEvent(artifact=artifact)
         if growing := self._artifacts.get(artifact.artifact_id):
             growing.write(artifact.artifact_id, held := pb.Artifact())
-            before, after, header = spell(held.parts), spell(artifact.parts), _header(artifact)
+            before, after, header = comparable(held.parts), comparable(artifact.parts), _header(artifact)
             if before == after and _header(held) == header:
                 return None
             if after.startswith(before) and _header(held, artifact) == header:  # an append cannot take anything away

@@ -4,7 +4,7 @@ from a2a_grpc import types as pb
 from a2a_grpc.client.assembly import Assembly, is_news, senseless
 from a2a_grpc.errors import RemoteError
 from a2a_grpc.protocol.machine import AT_REST, COMPLETED, TERMINAL, TRANSITIONS, WAITING
-from a2a_grpc.protocol.parts import spell
+from a2a_grpc.protocol.parts import comparable
 
 
 def checked_task(task: pb.Task) -> pb.Task:
@@ -91,6 +91,6 @@ def _overrules(status: pb.TaskStatus, known: pb.TaskStatus) -> bool:
 
 def only_message(messages: list[pb.Message]) -> pb.Message:
     """Several could be the pieces of an answer, its drafts, or notes around it, and nothing says which."""
-    if len({spell(message.parts) for message in messages}) > 1:
+    if len({comparable(message.parts) for message in messages}) > 1:
         raise senseless("several Messages in one stream, and nothing that tells which is its answer")
     return messages[0]

@@ -8,7 +8,7 @@ from a2a_grpc.client.options import CallOptions
 from a2a_grpc.client.runs import Run
 from a2a_grpc.delegation import results
 from a2a_grpc.delegation.connection import Connection
-from a2a_grpc.engine.saved import Step
+from a2a_grpc.engine.steps.saved import Step
 from a2a_grpc.errors import RemoteError
 from a2a_grpc.limits import DELEGATE_CANCEL_SECONDS, DELEGATE_SEARCHED_TASKS
 from a2a_grpc.protocol.machine import TERMINAL
@@ -49,7 +49,7 @@ class Child:
             try:
                 await client.cancel(self.step.task_id, **self.options)
             except RemoteError as error:
-                if error.reason not in ("TASK_NOT_CANCELABLE", "TASK_NOT_FOUND"):
+                if error.reason != "TASK_NOT_CANCELABLE":
                     raise
             return True
 

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from a2a_grpc.client.client import Client, ConnectOptions
 from a2a_grpc.client.discovery import Target
 from a2a_grpc.client.options import CallOptions
-from a2a_grpc.engine.steps import in_background
+from a2a_grpc.engine.steps.steps import in_background
 from a2a_grpc.errors import RemoteError
 from a2a_grpc.limits import DELEGATE_CONNECTION_SECONDS
 

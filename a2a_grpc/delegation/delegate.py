@@ -15,10 +15,10 @@ from a2a_grpc.client.runs import Run
 from a2a_grpc.delegation.child import Child
 from a2a_grpc.delegation.connection import Connection
 from a2a_grpc.delegation.handover import Handover
-from a2a_grpc.engine import run as engine
-from a2a_grpc.engine.saved import Step
+from a2a_grpc.engine.run import HandlerRun
+from a2a_grpc.engine.steps.saved import Step
 from a2a_grpc.protocol.ids import digest
-from a2a_grpc.protocol.parts import spell
+from a2a_grpc.protocol.parts import comparable
 from a2a_grpc.protocol.values import as_list
 
 
@@ -65,12 +65,12 @@ class Delegate:
         self, ctx: Context, content: tuple[object, ...], key: str, options: SendOptions, *, relays: bool
     ) -> Run:
         check_names(options, SendOptions.__optional_keys__)
-        parent, content = cast(engine.Run, ctx.run), content or tuple(ctx.message.parts)
+        parent, content = cast(HandlerRun, ctx.run), content or tuple(ctx.message.parts)
         steps, given = parent.steps(), _as_message(content, options)
         call = self._describe(given, key, options, relays=relays)
         if not (call.context_id or given.task_id or "context_id" in options) and steps.turn.shares_contexts:
             call.context_id = self._shared_context(ctx)
-        step = steps.find(call, parent.id)
+        step = await steps.find(call, parent.id)
 
         child = steps.children[step.name] = Child(self._connection, step, self._call_options(options, ctx.headers))
         sent: SendOptions = {**options, **child.options, "context_id": step.context_id}
@@ -92,7 +92,7 @@ class Delegate:
             keyed=key != "",
             delegate=self._name,
             namesake=self._namesake,
-            content=digest(spell(given.parts)),
+            content=digest(comparable(given.parts)),
             details=digest(details.SerializeToString(deterministic=True) + repr(shape).encode()),
             context_id=given.context_id,
         )

@@ -1,34 +1,34 @@
 """One call's traffic with a delegate: it starts the child or joins it, and follows it until it ends or asks."""
 
 import asyncio
-from contextlib import suppress
-from typing import NoReturn
+from contextlib import nullcontext
 
 from a2a_grpc import types as pb
 from a2a_grpc.agent.content import Progress
-from a2a_grpc.agent.outcomes import AuthRequired, InputRequired, Outcome
+from a2a_grpc.agent.outcomes import AuthRequired, InputRequired
 from a2a_grpc.client.assembly import Assembly
 from a2a_grpc.client.client import Client
 from a2a_grpc.client.options import SendOptions
 from a2a_grpc.client.runs import Run, Stream
 from a2a_grpc.delegation import results
 from a2a_grpc.delegation.child import Child
-from a2a_grpc.engine import run as engine
-from a2a_grpc.engine.steps import in_background
+from a2a_grpc.engine.run import HandlerRun
+from a2a_grpc.engine.steps.steps import in_background
 from a2a_grpc.errors import RemoteError, TaskFailed
 from a2a_grpc.limits import DELEGATE_CANCEL_SECONDS
 from a2a_grpc.protocol.ids import digest
-from a2a_grpc.protocol.machine import AT_REST, CANCELED, WAITING, WORKING
-from a2a_grpc.protocol.parts import spell
+from a2a_grpc.protocol.machine import AT_REST, WAITING, WORKING
+from a2a_grpc.protocol.parts import comparable
 from a2a_grpc.protocol.values import read_struct
 
 # After these, a message may have started a task though none was named. Any other reason is a refusal.
 _INCONCLUSIVE = ("UNAVAILABLE", "INTERNAL_ERROR", "INVALID_AGENT_RESPONSE", "TOO_LARGE")
+_BAD_ANSWER = ("INVALID_PARAMS", "CONTENT_TYPE_NOT_SUPPORTED", "TOO_LARGE")
 
 
 class Handover:
     def __init__(
-        self, parent: engine.Run, child: Child, content: tuple[object, ...], options: SendOptions, *, relays: bool
+        self, parent: HandlerRun, child: Child, content: tuple[object, ...], options: SendOptions, *, relays: bool
     ) -> None:
         self._parent, self._steps, self._child, self._step = parent, parent.steps(), child, child.step
         self._content, self._options, self._relays = content, options, relays
@@ -37,6 +37,7 @@ class Handover:
         self._opening: asyncio.Task[pb.StreamResponse | None] | None = None
         self._unsent = not (self._step.alive or self._step.task_id)
         self._result: bytes | None = None
+        self._refusal: list[str] = []  # of an answer, to go before its question
 
     async def result(self) -> Run:
         """For a step that is finished. A result that there was no room to keep is read from the delegate again."""
@@ -46,31 +47,28 @@ class Handover:
             return results.read(results.of_run(await client.get(self._step.task_id, **self._child.options))).check()
 
     async def carry_out(self) -> None:
+        step, steps = self._step, self._steps
         try:
-            if collected := self._steps.results.get(self._step.name):  # while the parent was parked
+            if collected := steps.results.get(step.name):  # while the parent was parked
                 await self._catch_up((run := results.read(collected)).task)
             else:
-                run = await self._exchange()
+                async with steps.next_question if step.needs_input and not step.answer else nullcontext():
+                    run = await self._exchange()
             if run.status.state in WAITING:
                 self._ask(run)
+                return
             if said := run.closing_message:
                 await self._catch_up(pb.Task(artifacts=[pb.Artifact(artifact_id="\0", parts=said.parts)]))
-        except Outcome:
-            raise
         except (RemoteError, TimeoutError) as error:
             self._record_failure(error)
             raise
         except BaseException:
-            await self._let_go()
+            self._let_go()
             raise
-        self._step.alive = False
-        self._finish(results.of_run(run), can_be_read_again=not run.message)
-
-    def _finish(self, result: bytes, *, can_be_read_again: bool = False) -> None:
-        self._result = result
-        if not (self._steps.keep_result(self._step, result) or can_be_read_again):
-            raise self._steps.no_room()
-        self._steps.finish(self._step)
+        step.alive, self._result = False, results.of_run(run)
+        if not steps.keep_result(step.name, self._result) and run.message:  # a task can be read again
+            raise steps.no_room()
+        steps.finish(step)
 
     async def _exchange(self) -> Run:
         async with self._child.connection.client(self._child.options) as client:
@@ -94,14 +92,17 @@ class Handover:
         await self._catch_up(run.task)
         step, asked = self._step, run.status.message
         # It may have gone on by itself, or have had the answer from an attempt that died.
-        same = step.question == digest(spell(asked.parts)) and step.question_id in ("", asked.message_id)
+        same = step.question == digest(comparable(asked.parts)) and step.question_id in ("", asked.message_id)
         same = same or not run.status.HasField("message")  # some agents store none
         if step.answer and same and run.status.state in WAITING:
-            step.needs_input, answer = False, self._parent.journal.fold.history[step.answer]
+            step.needs_input, answer = False, self._parent.fold.history[step.answer]
             key = digest(f"{step.id} {step.answer}")
             try:
                 return await self._read(run.stream_reply(*answer.parts, idempotency_key=key))
             except RemoteError as error:
+                if error.reason in _BAD_ANSWER and step.answer:
+                    self._refusal = [f"The answer was refused: {error.message}"]
+                    return run
                 if not (run.needs_auth and error.reason == "UNSUPPORTED_OPERATION"):
                     raise
                 return await self._read(run.follow())
@@ -131,7 +132,7 @@ class Handover:
         self._step.task_id, self._step.answer = self._stream.task_id, 0
         if self._stream.message:
             self._step.alive = False
-            self._steps.keep_result(self._step, results.of_run(self._stream))
+            self._steps.keep_result(self._step.name, results.of_run(self._stream))
         self._steps.save(self._step)
 
     async def _close_stream(self) -> None:
@@ -151,51 +152,38 @@ class Handover:
                 self._note_opening()
             await stream.close()
 
-    def _ask(self, run: Run) -> NoReturn:
+    def _ask(self, run: Run) -> None:
         step, asked = self._step, run.status.message
-        step.question, step.question_id = digest(spell(asked.parts)), asked.message_id
+        step.question, step.question_id = digest(comparable(asked.parts)), asked.message_id
         step.needs_input, step.answer = run.needs_input, 0
         self._steps.save(step)
-        question = (InputRequired if run.needs_input else AuthRequired)(
-            *asked.parts, metadata=read_struct(asked.metadata)
-        )
-        question.asker, self._steps.asking = step.name, True
-        raise question
+        kind = InputRequired if run.needs_input else AuthRequired
+        self._steps.ask(step, kind(*self._refusal, *asked.parts, metadata=read_struct(asked.metadata)))
 
     def _record_failure(self, error: RemoteError | TimeoutError) -> None:
-        """A call with a key may be tried again. Any other has failed for good, and must fail the same way next time."""
-        step = self._step
-        if isinstance(error, RemoteError) and step.alive:
-            started = error.sent and error.reason in _INCONCLUSIVE
-            step.alive = error.reason != "TASK_NOT_FOUND" if step.task_id else started or self._stream is None
-        if step.keyed:
-            self._steps.save(step)
-            return
-        self._finish(results.of_error(error))
-        if step.alive:
-            in_background(self._call_off())
-
-    async def _let_go(self) -> None:
+        """The call must fail the same way when the handler comes to it again."""
         step, steps = self._step, self._steps
-        if self._unsent:
-            step.alive = False
-        if steps.goes_on(step):
-            steps.save(step)
-            return
-        steps.retire(step)
-        if step.alive and await self._call_off() and not self._parent.stop_reason:
-            with suppress(RemoteError, TimeoutError):  # if it had just ended, it must not be sent again
-                if (result := await self._child.look()) and results.read(result).status.state != CANCELED:
-                    step.retired = not steps.keep_result(step, result)
-                    steps.save(step)
+        if isinstance(error, RemoteError) and self._stream and not step.task_id:
+            step.alive = error.sent and error.reason in _INCONCLUSIVE
+        miss = steps.note_miss(step)
+        steps.keep_result(miss.name, results.of_error(error))
+        steps.finish(miss)
+        self._let_go()
 
-    async def _call_off(self) -> bool:
+    def _let_go(self) -> None:
+        step, steps = self._step, self._steps
+        step.alive = step.alive and not self._unsent
+        if not steps.goes_on(step):
+            step.retired = not step.missed
+            if step.alive:
+                in_background(self._call_off())
+        steps.save(step)
+
+    async def _call_off(self) -> None:
         """One try. What it leaves alive is for the job that follows the run."""
-        with suppress(RemoteError, TimeoutError):
-            if await self._child.call_off():
-                self._step.alive = False
-                self._steps.save(self._step)
-        return not self._step.alive
+        if await self._child.call_off():
+            self._step.alive = False
+            self._steps.save(self._step)
 
     async def _catch_up(self, task: pb.Task) -> None:
         """Relays what the child's artifacts have that our copies of them lack."""
@@ -204,7 +192,7 @@ class Handover:
         await self._parent.flush()
         copies = pb.Task()
         for artifact in task.artifacts:
-            if (copy := self._parent.journal.fold.artifact(self._our_id(artifact.artifact_id))) is not None:
+            if (copy := self._parent.fold.artifact(self._our_id(artifact.artifact_id))) is not None:
                 copies.artifacts.append(copy)
                 copies.artifacts[-1].artifact_id = artifact.artifact_id
         for event in Assembly(copies).catch_up_output(task):

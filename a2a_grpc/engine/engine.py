@@ -2,7 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Coroutine, Mapping
+from collections import Counter
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from itertools import chain
 from typing import Any
 
@@ -12,12 +14,13 @@ from a2a_grpc.agent.content import to_message
 from a2a_grpc.agent.schemas import read_answer
 from a2a_grpc.auth.call import Call, agent_of
 from a2a_grpc.engine.backlog import Backlog
-from a2a_grpc.engine.callers import RunsByCaller
-from a2a_grpc.engine.committer import Committer, OneWrite
+from a2a_grpc.engine.commit import Committer, OneWrite
 from a2a_grpc.engine.jobs import Jobs
+from a2a_grpc.engine.pacing import Pacer
+from a2a_grpc.engine.phases import CLOSING
 from a2a_grpc.engine.reading import current, fill, find, read_notes
-from a2a_grpc.engine.run import Run
-from a2a_grpc.engine.saved import CHECKPOINT, Saved
+from a2a_grpc.engine.run import HandlerRun
+from a2a_grpc.engine.steps.saved import CHECKPOINT, Saved
 from a2a_grpc.engine.streams import Feeds, Stream, TaskStream
 from a2a_grpc.errors import (
     A2AError,
@@ -52,32 +55,54 @@ class Submission:
         self.webhook: Webhook | None = None
 
 
+class RunsByCaller(set[HandlerRun]):
+    """Stands in for the engine's set of runs when callers have a limit, so that nothing is counted otherwise."""
+
+    def __init__(self, limit: int) -> None:
+        super().__init__()
+        self._limit = limit
+        self._counts: Counter[str] = Counter()
+
+    def check(self, caller: str) -> None:
+        if self._counts[caller] >= self._limit:
+            raise Overloaded(f"the limit for one caller is {self._limit} running tasks", retry_after=1)
+
+    def add(self, run: HandlerRun) -> None:
+        self._counts[run.context.call.caller()] += 1
+        super().add(run)
+
+    def discard(self, run: object) -> None:
+        if isinstance(run, HandlerRun) and run in self:
+            self.remove(run)
+            self._counts[caller := run.context.call.caller()] -= 1
+            if not self._counts[caller]:
+                del self._counts[caller]
+
+
 class Engine:
     def __init__(self, agents: Mapping[str, Agent], store: Store, limits: Limits) -> None:
         self.agents, self.store, self.limits = agents, store, limits
         self.committer = Committer(store, new_id(), self._committed, self.observe)
         self.feeds = Feeds(store, limits.streams)
         self._by_caller = RunsByCaller(limits.caller_runs) if limits.caller_runs else None
-        self.active: set[Run] = set() if self._by_caller is None else self._by_caller
-        self.owned: dict[str, Run] = {}
-        self.backlog = Backlog(limits.backlog, lambda: len(self.active) - len(self.owned) - self._deferred)
-        self._deferred = 0
-        self.perform: Callable[[Run], Coroutine[Any, Any, None]] = Run.perform
+        self.active: set[HandlerRun] = set() if self._by_caller is None else self._by_caller
+        self.owned: dict[str, HandlerRun] = {}
+        self.backlog = Backlog(limits.backlog, lambda: len(self.active) - len(self.owned) - self.deferred)
+        self.deferred, self.pacer = 0, Pacer()
+        self.around_runs: list[Callable[[HandlerRun], AbstractContextManager[object]]] = []
         self.jobs = Jobs(agents, store, limits, self.committer.owner)
         self.accepting = self.drained = False
         self.hurried = False  # cuts a drain's grace period short
 
     async def send(self, submission: Submission) -> Snapshot | pb.Message:
         run, wait = await self._prepare(submission), submission.waits
-        if isinstance(run, Run):
-            journal = run.journal
-            opening = None if wait or journal.head.epoch else journal.fold.snapshot(0)
-            run.start(submission.message)
-            if snapshot := await journal.reply(result=wait):
+        if isinstance(run, HandlerRun):
+            opening = None if wait or run.head.epoch else run.fold.snapshot(0)
+            if snapshot := await _start(run, submission, to_rest=wait):
                 return opening or snapshot
-            if run.instead is not None:
-                return _direct(run.instead)
-            task_id = journal.head.id if journal.accepted else await self._winner(submission)
+            if run.declined_with is not None:
+                return _direct(run.declined_with)
+            task_id = run.head.id if run.won else await self._winner(submission)
         else:
             task_id = run
         scope = submission.call.scope
@@ -86,20 +111,18 @@ class Engine:
     async def stream(self, submission: Submission) -> Stream:
         """The task, and its events until this run ends."""
         run, history_length = await self._prepare(submission), submission.history_length
-        if isinstance(run, Run):
-            journal = run.journal
-            stream = self.feeds.open(journal.head.id, one_run=True)
+        if isinstance(run, HandlerRun):
+            stream = self.feeds.open(run.head.id, one_run=True)
             try:
-                opening = None if journal.head.epoch else journal.fold.snapshot(0)
-                run.start(submission.message)
-                if snapshot := await journal.reply(result=False):
+                opening = None if run.head.epoch else run.fold.snapshot(0)
+                if snapshot := await _start(run, submission, to_rest=False):
                     return _opened(stream, opening or snapshot, history_length)
             except BaseException:
                 stream.close()
                 raise
             stream.close()
-            if run.instead is not None:
-                return Stream(pb.StreamResponse(message=_direct(run.instead)))
+            if run.declined_with is not None:
+                return Stream(pb.StreamResponse(message=_direct(run.declined_with)))
             run = await self._winner(submission)
         stream, stored = await self._follow(submission.call.scope, run, one_run=True)
         return _opened(stream, current(stored), history_length)
@@ -132,16 +155,15 @@ class Engine:
         write = Write(after, fence, encode([status]), EVENT_BYTES, clears_notes=not job, job=job)
         submitted, run = self.committer.submit(write, [status]), self.owned.get(head.id)
         if job and job.owner:
-            self.jobs.start_after(submitted, call, run.journal if run else None)
+            self.jobs.start_after(submitted, call, lambda: run.head.epoch if run and run.closed else 0)
         return submitted
 
     def observe(self, head: Head) -> None:
         """Takes note of where a task stands in the store, whoever moved it there."""
         run = self.owned.get(head.id)
         # A run that has ended learns from its own last write whether that came first.
-        if run and head.epoch > run.journal.head.epoch and not run.journal.ended:
-            run.stop("canceled" if head.state == CANCELED else "replaced", carries_on=head.state not in TERMINAL)
-            run.journal.lose()
+        if run and head.epoch > run.head.epoch and run.phase < CLOSING:
+            run.lose("canceled" if head.state == CANCELED else "replaced", carries_on=head.state not in TERMINAL)
         if feed := self.feeds.by_task.get(head.id):
             feed.advance(head)
 
@@ -161,11 +183,7 @@ class Engine:
             raise Overloaded(f"the server is at its limit of {self.limits.runs} running tasks", retry_after=1)
         self.backlog.admit()
 
-    async def count_deferred(self) -> None:
-        """Such runs are unstored because they wait for their agent, not for us."""
-        self._deferred = sum(run.agent.defers_task and not run.journal.accepted for run in self.active)
-
-    async def _prepare(self, submission: Submission) -> Run | str:
+    async def _prepare(self, submission: Submission) -> HandlerRun | str:
         """A run that is ready to start, or the id of the task that an earlier copy of this request went to."""
         message, scope = submission.message, submission.call.scope
         answer: Any = None
@@ -194,13 +212,9 @@ class Engine:
             if earlier := await self._repeated(submission):  # the first copy is why this one does not fit
                 return earlier
             raise
-        run = Run(self, submission.agent, head, fold, submission.request, submission.call, answer)
+        run = HandlerRun(self, submission.agent, head, fold, submission.request, submission.call, answer)
         if notes:
             run.restore(notes, Saved.read(notes))
-        if key := submission.key:
-            run.journal.key = RetryKey(key.key, key.digest, head.id)
-        if webhook := submission.webhook:
-            run.journal.webhook = webhook._replace(task_id=head.id)
         return run
 
     async def _repeated(self, submission: Submission) -> str | None:
@@ -247,8 +261,8 @@ class Engine:
         await _until(lambda: not self.active and not self.jobs.pending, _SETTLE_SECONDS)
         self.drained = True
         for run in list(self.active):
-            run.journal.stall()
-            run.journal.lose()
+            run.stall()
+            run.lose()
         self.jobs.cut_off()
         for agent in self.agents.values():
             for delegate in chain.from_iterable(agent.delegates.values()):
@@ -261,13 +275,19 @@ async def _until(condition: Callable[[], bool], seconds: float) -> None:
         await asyncio.sleep(0.01)
 
 
+def _start(run: HandlerRun, submission: Submission, *, to_rest: bool) -> asyncio.Future[Snapshot | None]:
+    key, webhook = submission.key, submission.webhook
+    key = key and RetryKey(key.key, key.digest, run.head.id)
+    return run.start(submission.message, key, webhook and webhook._replace(task_id=run.head.id), to_rest=to_rest)
+
+
 def _new_task(scope: str, message: pb.Message) -> tuple[Head, Fold]:
     task_id = message.task_id = new_id()
     context_id = message.context_id = message.context_id or new_id()
-    said, status = message.SerializeToString(), Status(SUBMITTED, now())
+    received, status = message.SerializeToString(), Status(SUBMITTED, now())
     fold = Fold(task_id, context_id, status)
-    fold.remember(said)
-    return Head(task_id, scope, context_id, SUBMITTED, status.time, 0, 0, None, len(said)), fold
+    fold.remember(received)
+    return Head(task_id, scope, context_id, SUBMITTED, status.time, 0, 0, None, len(received)), fold
 
 
 def _check_answerable(head: Head, message: pb.Message) -> None:

@@ -3,7 +3,6 @@
 import logging
 
 from a2a_grpc.agent.agent import Agent
-from a2a_grpc.engine.recall import Unmatched
 from a2a_grpc.errors import A2AError
 from a2a_grpc.protocol.ids import new_id
 
@@ -14,6 +13,13 @@ class BadOutput(Exception):
     """Something that the agent produced cannot be stored. The text is ours, so the caller may see it."""
 
 
+class Unmatched(BadOutput):
+    """It cannot be told which earlier call to a delegate a call is."""
+
+    def __init__(self, problem: str) -> None:
+        super().__init__(f"{problem}; name its calls with key=, or keep what differs between runs with ctx.step")
+
+
 def refused_output(error: A2AError) -> BadOutput:
     return BadOutput(f"its output was refused ({error})")
 
@@ -22,5 +28,5 @@ def report_failure(agent: Agent, error: BaseException, task_id: str = "") -> str
     """Logs an agent's exception, and gives words for the caller that reveal nothing of it."""
     reference = new_id()
     log.error("Agent %s failed; reference %s", agent.id, reference, exc_info=error, extra={"task_id": task_id})
-    cause = f": {error}" if type(error) in (BadOutput, Unmatched) else ""
+    cause = f": {error}" if isinstance(error, BadOutput) else ""
     return f"The agent failed{cause}. Its log has the details, under reference {reference}."

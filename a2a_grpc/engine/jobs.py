@@ -14,12 +14,11 @@ from a2a_grpc import types as pb
 from a2a_grpc.agent.agent import Agent
 from a2a_grpc.agent.context import Cancellation
 from a2a_grpc.auth.call import Call
-from a2a_grpc.engine.committer import OneWrite
+from a2a_grpc.engine.commit import OneWrite
 from a2a_grpc.engine.failures import report_failure
-from a2a_grpc.engine.journal import Journal
 from a2a_grpc.engine.reading import fill, read_notes
-from a2a_grpc.engine.saved import RESULT, Saved, Step
-from a2a_grpc.engine.steps import Child
+from a2a_grpc.engine.steps.saved import RESULT, Saved, Step
+from a2a_grpc.engine.steps.steps import Child
 from a2a_grpc.errors import RemoteError
 from a2a_grpc.limits import DELEGATE_CANCEL_SECONDS, JOB_PAUSE_SECONDS, JOB_SECONDS, JOB_TAKEOVERS, TAKEN_JOBS, Limits
 from a2a_grpc.protocol.fold import Fold
@@ -32,6 +31,7 @@ log = logging.getLogger("a2a_grpc")
 T = TypeVar("T")
 
 _REREAD_SECONDS = 0.5
+_FINAL = ("TASK_NOT_FOUND", "UNAUTHENTICATED", "PERMISSION_DENIED", "UNSUPPORTED_OPERATION", "METHOD_NOT_FOUND")
 
 
 class Jobs:
@@ -54,13 +54,13 @@ class Jobs:
             Job(head.id, head.epoch, agent_id, self._owner, int(tells_hook)) if tells_hook or agent.delegates else None
         )
 
-    def start_after(self, interruption: OneWrite, call: Call | None, journal: Journal | None) -> None:
-        """`journal` is that of the task's run, if it is in this process."""
+    def start_after(self, interruption: OneWrite, call: Call | None, ended_epoch: Callable[[], int]) -> None:
+        """`ended_epoch` gives that of the task's run in this process, if its handler came to its end, or else 0."""
 
         async def do() -> None:
             if await interruption.stored and (job := interruption.write.job):
                 # The store still shows an owner when the handler has finished and its last write comes second.
-                if journal and journal.ended and journal.head.epoch == job.epoch - 1:
+                if ended_epoch() == job.epoch - 1:
                     job = job._replace(was_running=0)
                 await asyncio.sleep(0)  # the handler is told first
                 await self._do(job, call, {})
@@ -142,11 +142,11 @@ class Jobs:
                 if await (self._call_off(job, step, child, waited) if unwanted else self._collect(job, step, child)):
                     return True
             except (RemoteError, TimeoutError) as error:
-                if not problem and unwanted:
-                    log.warning("A delegated task could not be canceled yet: %a", _cause(error), extra=_about(head))
-                problem = _cause(error)
-                if (unwanted and waited > JOB_SECONDS) or (isinstance(error, RemoteError) and _is_final(error)):
+                first, problem = not problem, str(error) or "it did not answer in time"
+                if (unwanted and waited > JOB_SECONDS) or getattr(error, "reason", "") in _FINAL:
                     break
+                if first and unwanted:
+                    log.warning("A delegated task could not be canceled yet: %a", problem, extra=_about(head))
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._closing.wait(), pause)
                 return False
@@ -155,7 +155,7 @@ class Jobs:
                 return True  # the task's next rest brings a job of its own
         if unwanted:
             problem = problem or "the agent has no Delegate of its name"
-            log.error("The delegated task %a is left running: %a", step.task_id, problem, extra=_about(head))
+            log.error("The delegated task %a may be left running: %a", step.task_id, problem, extra=_about(head))
         return True
 
     async def _call_off(self, job: Job, step: Step, child: Child, waited: float) -> bool:
@@ -200,14 +200,6 @@ async def _patiently(operation: Callable[[], Awaitable[T]]) -> T:
         with suppress(StoreDown):
             return await operation()
         await asyncio.sleep(_REREAD_SECONDS)
-
-
-def _is_final(error: RemoteError) -> bool:
-    return error.reason in ("UNAUTHENTICATED", "PERMISSION_DENIED", "UNSUPPORTED_OPERATION", "METHOD_NOT_FOUND")
-
-
-def _cause(error: Exception) -> str:
-    return str(error) or "it did not answer in time"
 
 
 def _about(head: Head) -> dict[str, str]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from a2a_grpc import types as pb
-from a2a_grpc.engine import format1
+from a2a_grpc.engine.steps import format1
 from a2a_grpc.errors import TaskNotFound
 from a2a_grpc.protocol.fold import Fold, Snapshot
 from a2a_grpc.store.base import Head, Query, Store, Stored

@@ -7,14 +7,14 @@ model's will, one event replaces the artifact, so the task never holds a mixture
 from collections.abc import Collection, Iterable
 
 from a2a_grpc import types as pb
-from a2a_grpc.protocol.parts import cut, spell
+from a2a_grpc.protocol.parts import comparable, cut
 from a2a_grpc.protocol.records import is_plain_text
 
 
 class Replay:
     def __init__(self, stored: Iterable[pb.Artifact], still_open: Collection[str], positions: dict[str, int]) -> None:
-        self.positions = positions  # how far this attempt has come in each open artifact, in `spell`'s characters
-        self._ahead = {artifact.artifact_id: (artifact, spell(artifact.parts)) for artifact in stored}
+        self.positions = positions  # how far this attempt has come in each open artifact, in `comparable`'s characters
+        self._ahead = {artifact.artifact_id: (artifact, comparable(artifact.parts)) for artifact in stored}
         self._still_open = set(still_open)
 
     def awaits(self, artifact_id: str) -> bool:
@@ -23,22 +23,22 @@ class Replay:
 
     def filter(self, update: pb.TaskArtifactUpdateEvent) -> pb.TaskArtifactUpdateEvent | None:
         """The part of `update` that is news, if any."""
-        artifact_id, spelled = update.artifact.artifact_id, spell(update.artifact.parts)
+        artifact_id, content = update.artifact.artifact_id, comparable(update.artifact.parts)
         start = self.positions.pop(artifact_id, 0) if update.append else 0
-        end = start + len(spelled)
+        end = start + len(content)
         if not update.last_chunk:
             self.positions[artifact_id] = end
         if artifact_id not in self._ahead:
             return update
 
-        stored, stored_spelled = self._ahead[artifact_id]
-        known = len(stored_spelled)
-        if not update.last_chunk and stored_spelled.startswith(spelled, start):
+        stored, stored_content = self._ahead[artifact_id]
+        known = len(stored_content)
+        if not update.last_chunk and stored_content.startswith(content, start):
             return None
         del self._ahead[artifact_id]
         news = pb.TaskArtifactUpdateEvent()
         news.CopyFrom(update)
-        continues = end >= known and spelled.startswith(stored_spelled[start:])
+        continues = end >= known and content.startswith(stored_content[start:])
         if continues and artifact_id in self._still_open:
             news.append = True
             del news.artifact.parts[:]

@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncGenerator, Callable, Coroutine, Mapping
+from collections.abc import AsyncGenerator, Callable, Mapping
+from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from time import perf_counter
 from types import AsyncGeneratorType
@@ -11,35 +12,32 @@ from typing import Any, Protocol
 from a2a_grpc import types as pb
 from a2a_grpc.agent.agent import Agent
 from a2a_grpc.agent.context import Context, RunEnded
-from a2a_grpc.agent.functions import as_async
 from a2a_grpc.agent.outcomes import Outcome
 from a2a_grpc.agent.skills import skill_of
 from a2a_grpc.auth.call import Call
-from a2a_grpc.engine import saved
-from a2a_grpc.engine.committer import Committer
+from a2a_grpc.engine.checkpoints import Checkpoints
+from a2a_grpc.engine.commit import Committer
 from a2a_grpc.engine.failures import refused_output, report_failure
 from a2a_grpc.engine.jobs import Jobs
 from a2a_grpc.engine.journal import Journal
-from a2a_grpc.engine.outbox import Outbox
-from a2a_grpc.engine.reading import earlier_tasks
-from a2a_grpc.engine.replay import Replay
-from a2a_grpc.engine.saved import CHECKPOINT, Retry, Saved
-from a2a_grpc.engine.steps import Steps
+from a2a_grpc.engine.output import Outbox
+from a2a_grpc.engine.pacing import Pacer
+from a2a_grpc.engine.phases import CLOSING, DEFERRED, MOVES, NEW, OPENING, OVER, RUNNING, Phase
+from a2a_grpc.engine.reading import earlier_tasks, fill
+from a2a_grpc.engine.steps.saved import Retry, Saved
+from a2a_grpc.engine.steps.steps import Steps
 from a2a_grpc.errors import A2AError
-from a2a_grpc.limits import RUN_AHEAD_BYTES, TURN_SECONDS, Limits
-from a2a_grpc.protocol.fold import Fold
-from a2a_grpc.protocol.machine import COMPLETED, FAILED, WAITING, WORKING
-from a2a_grpc.protocol.parts import spell
-from a2a_grpc.protocol.records import Said
-from a2a_grpc.store.base import Head, Job, Store
+from a2a_grpc.limits import RUN_AHEAD_BYTES, SLICE_SECONDS, Limits
+from a2a_grpc.protocol.fold import Fold, Snapshot
+from a2a_grpc.protocol.machine import AT_REST, COMPLETED, FAILED, WAITING, WORKING, state_name
+from a2a_grpc.protocol.records import Received, Status
+from a2a_grpc.store.base import Head, Job, RetryKey, Store, StoreDown, Webhook, Write
 
 log = logging.getLogger("a2a_grpc")
 
 _NO_CONTEXT = Context.__new__(Context)
-
-
-def _ignore() -> None:
-    pass
+# The reason for stopping a handler whose delegate has asked a question.
+_PARKED = "parked"
 
 
 class Host(Protocol):
@@ -48,97 +46,141 @@ class Host(Protocol):
     store: Store
     limits: Limits
     committer: Committer
+    pacer: Pacer
     jobs: Jobs
-    active: set["Run"]  # from its start until both its handler and its writes are over
-    owned: dict[str, "Run"]  # by task, from winning it
-    perform: Callable[["Run"], Coroutine[Any, Any, None]]  # Run.perform, inside any telemetry
+    active: set["HandlerRun"]  # from its start until both its handler and its writes are over
+    owned: dict[str, "HandlerRun"]  # by task, from winning it
+    deferred: int  # how many are in that phase
+    around_runs: list[Callable[["HandlerRun"], AbstractContextManager[object]]]
 
 
-class Run:
+class HandlerRun:
+    """Only its own methods change its phase."""
+
     __slots__ = (
-        "_checkpoint", "_handler", "_host", "_retry", "_started", "_steps", "_turn_ends",
-        "agent", "attempt", "carries_on", "context", "instead", "journal", "stop_reason",
+        "_checkpoints", "_handler", "_host", "_journal", "_outbox", "_reply", "_slice_ends", "_steps",
+        "agent", "attempt", "carries_on", "context", "declined_with", "phase", "retry_key", "stop_reason",
     )  # fmt: skip
 
     def __init__(
         self, host: Host, agent: Agent, head: Head, fold: Fold, request: pb.SendMessageRequest, call: Call, answer: Any
     ) -> None:
-        self._host = host
+        self._host, self.agent, self.phase = host, agent, NEW
         self._handler: asyncio.Task[None] | None = None
-        self._started = False
-        self._turn_ends = 0.0
-        self._retry: Retry | None = None
+        self._reply: asyncio.Future[Snapshot | None] | None = None
+        self._slice_ends = 0.0  # until the handler's task has begun
+        self._checkpoints: Checkpoints | None = None
         self._steps: Steps | None = None
-        self.agent = agent
-        self.attempt = 0
-        self.stop_reason = ""
+        self.attempt, self.stop_reason = 0, ""
         self.carries_on = False  # it was stopped, and another attempt will follow
-        self.instead: pb.Message | A2AError | None = None  # an adapter's answer in place of a task
-        outbox = Outbox(head.id, head.context_id, head.size, host.limits.task_bytes)
-        outbox.merges = agent.merge_chunks
+        self.retry_key: RetryKey | None = None
+        self.declined_with: pb.Message | A2AError | None = None  # an adapter's answer in place of a task
+        self._outbox = outbox = Outbox(head.id, head.context_id, head.size, host.limits.task_bytes, agent.merge_chunks)
         if fold.artifacts:
             outbox.number_after(fold.artifacts)
         if agent.schemas:
             outbox.check = partial(agent.schemas.check_output, skill_of(fold.history[0]))
-        self.journal = Journal(host.committer, head, fold, outbox, self._journal_changed)
+        self._journal = Journal(self, host.committer, host.pacer if agent.merge_chunks else None, head, fold, outbox)
         self.context = Context(request, call, self, {}, answer)
+
+    @property
+    def head(self) -> Head:
+        """The task as of the run's last write. Before the first, its epoch is 0 if the task is new."""
+        return self._journal.head
+
+    @property
+    def fold(self) -> Fold:
+        return self._journal.fold
+
+    @property
+    def state(self) -> pb.TaskState:
+        """The latest that the run has given the task."""
+        return self._outbox.state
+
+    @property
+    def won(self) -> bool:
+        """Whether its first write was stored."""
+        return not self._journal.is_first
+
+    @property
+    def closed(self) -> bool:
+        """Whether it came to an end of its own, stored or not."""
+        return self._outbox.is_closed
+
+    @property
+    def outcome(self) -> str:
+        """How it ended, for telemetry."""
+        return state_name(self.state).lower() if self.stop_reason in ("", _PARKED) else self.stop_reason
+
+    def _enter(self, phase: Phase) -> None:
+        assert phase in MOVES[self.phase], f"a run cannot go from {self.phase.name} to {phase.name}"
+        self._host.deferred += (phase is DEFERRED) - (self.phase is DEFERRED)
+        self.phase = phase
+
+    # Starting.
 
     def restore(self, notes: Mapping[str, bytes], kept: Saved) -> None:
         """Takes up what the task's earlier runs have left."""
-        journal, fold, context = self.journal, self.journal.fold, self.context
-        context.state, journal.has_notes = kept.state, bool(notes)
-        journal.outbox.reserve(len(notes.get(CHECKPOINT, b"")))
-        for name, data in notes.items() if fold.checkpoint else ():  # they are not stored as notes yet
-            journal.outbox.keep(name, data)
+        self._saving().restore(notes, kept, self.context)
         if kept.turn or kept.steps:
-            self._steps = Steps(self, kept, self._host.limits.task_bytes)
-        if (turn := kept.turn) and turn.message is not None:  # a delegate has asked, and the handler's work goes on
-            context.request, context.answer = saved.with_message(turn.request, fold.history[turn.message]), turn.answer
-            journal.outbox.named, journal.outbox.open = turn.named.copy(), dict.fromkeys(sorted(fold.open_artifacts))
+            self._steps = self._new_steps(kept)
 
-    def start(self, message: pb.Message) -> None:
-        """Starts on the first message of a new task, or on an answer."""
-        journal, context, outbox, fold = self.journal, self.context, self.journal.outbox, self.journal.fold
+    def start(
+        self, message: pb.Message, key: RetryKey | None, webhook: Webhook | None, *, to_rest: bool
+    ) -> asyncio.Future[Snapshot | None]:
+        """Starts on the first message of a new task, or on an answer.
+
+        The future gives the task once the first write is stored or, with `to_rest`, once it comes to rest. It gives
+        None if the run ends without that.
+        """
+        journal, fold = self._journal, self._journal.fold
+        self.retry_key, journal.key, journal.webhook, journal.shows_opening = key, key, webhook, not to_rest
         if journal.head.epoch:
-            said = message.SerializeToString()
-            outbox.add(Said(said), len(said))
+            received = message.SerializeToString()
+            self._outbox.add(Received(received), len(received))
         if self._steps:
             self._steps.begin(answer=len(fold.history) + (fold.status.message is not None))
         if self.agent.retries:
-            self._retry = Retry.of(context.request, context.call, context.answer)
-            own = filter(None, map(fold.artifact, outbox.named.values()))
-            outbox.replay = Replay((), (), {each.artifact_id: len(spell(each.parts)) for each in own})
-        self._launch()
+            self._saving().begin_attempts(self.context)
+        return self._launch()
 
-    def start_again(self, retry: Retry, stored: pb.Task) -> None:
-        outbox, still_open = self.journal.outbox, self.journal.fold.open_artifacts
-        self._retry, self.attempt = retry, retry.attempt
-        relayed = sorted(each for each in still_open if self._steps and not each.startswith(stored.id))
-        outbox.made, outbox.named, outbox.open = retry.made, retry.named, dict.fromkeys([*retry.positions, *relayed])
-        outbox.replay = Replay(stored.artifacts, still_open, retry.positions)
+    def start_again(self, retry: Retry) -> asyncio.Future[Snapshot | None]:
+        self.attempt = retry.attempt
+        self._saving().attempt_again(retry, self.task(), relays=self._steps is not None)
         if self._steps:
             self._steps.begin(answer=None)
-        self._launch()
+        return self._launch()
 
-    def _launch(self) -> None:
-        if self.agent.delegates:
+    def _launch(self) -> asyncio.Future[Snapshot | None]:
+        host, agent = self._host, self.agent
+        if agent.delegates:
             self.steps()  # now, because it takes note of the handler's output
-        if self._retry:
-            self._save(self._retry)
-        self.journal.outbox.put_status(WORKING, ())
-        self._host.active.add(self)
-        self._handler = self._host.committer.loop.create_task(self._host.perform(self))
+        if agent.retries:
+            self._save()
+        self._outbox.put_status(WORKING, ())
+        self._enter(DEFERRED if agent.defers_task else OPENING)
+        host.active.add(self)
+        self._handler = host.committer.loop.create_task(self._observed() if host.around_runs else self.perform())
+        self._reply = reply = host.committer.loop.create_future()
+        return reply
+
+    # Driving the handler.
+
+    async def _observed(self) -> None:
+        with ExitStack() as stack:
+            for around in self._host.around_runs:
+                stack.enter_context(around(self))
+            await self.perform()
 
     async def perform(self) -> None:
-        journal = self.journal
-        self._started = True
-        self._turn_ends = perf_counter() + TURN_SECONDS
+        self._slice_ends = perf_counter() + SLICE_SECONDS
         try:
             if self.stop_reason:
                 return
-            if not self.agent.defers_task:
-                journal.touch()  # not before now, so that a handler which never waits is done by the first commit
-                if (journal.key and not await self._host.committer.reserve(journal.key.key)) or journal.head.epoch:
+            if self.phase is OPENING:
+                self._journal.write()  # not before now, so that a handler which never waits is done by the first commit
+                key = self.retry_key
+                if (key and not await self._host.committer.reserve(key.key)) or self._journal.head.epoch:
                     await self.flush()  # another may win the key or the task, and then the handler must not run
             assert self.agent.run
             result = self.agent.run(self.context)
@@ -150,10 +192,7 @@ class Run:
                 raise result
             elif result is not None:
                 self._put(result)
-            if self._steps:
-                await self._conclude(None)
-            else:
-                self._end(None)
+            self._end_with(await self._steps.conclude(None) if self._steps and not self.stop_reason else None)
         except BaseException as error:  # SystemExit too: no handler may take the server down
             if not self.stop_reason:
                 await self._conclude(_cause(error))
@@ -161,7 +200,14 @@ class Run:
                 log.warning("Agent %s failed while it was being stopped", self.agent.id, exc_info=error)
         finally:
             self._handler = None
-            self._journal_changed()
+            if self.phase is OVER:
+                self._leave()
+
+    async def _conclude(self, ending: BaseException) -> None:
+        try:
+            self._end_with(await self._steps.conclude(ending) if self._steps else ending)
+        except asyncio.CancelledError as error:
+            self._end_with(error)
 
     async def _drain(self, items: AsyncGenerator[object, None]) -> None:
         try:
@@ -182,145 +228,153 @@ class Run:
         finally:
             await items.aclose()
 
-    def _put(self, item: object, relayed: bool = False) -> bool:
+    def _put(self, item: Any, relayed: bool = False) -> bool:
         """Whether the agent should now pause."""
-        journal = self.journal
-        if self.stop_reason or journal.ended:
+        if self.phase >= CLOSING:
             self._refuse()
-        outbox = journal.outbox
+        outbox = self._outbox
         # Judged without this item, so that a run whose one large result is its last act is still a single write.
         had_output, now = outbox.weight, perf_counter()
         try:
             if relayed:
-                outbox.relay(item)  # type: ignore[arg-type]
+                outbox.relay(item)
             elif not (self._steps and self._steps.is_repeat(item)):
                 outbox.put(item)
         except A2AError as error:
             raise refused_output(error) from error
         if outbox.weight != had_output and not had_output:
-            journal.offer()
-            self._turn_ends = now + TURN_SECONDS
-        return had_output > RUN_AHEAD_BYTES or now > self._turn_ends
+            self._journal.write_output()
+            self._slice_ends = now + SLICE_SECONDS
+        return had_output > RUN_AHEAD_BYTES or now > self._slice_ends
 
     async def _pause(self) -> None:
-        await (self.journal.flush() if self.journal.outbox.weight > RUN_AHEAD_BYTES else asyncio.sleep(0))
-        self._turn_ends = perf_counter() + TURN_SECONDS
+        await (self._journal.flush() if self._outbox.weight > RUN_AHEAD_BYTES else asyncio.sleep(0))
+        self._slice_ends = perf_counter() + SLICE_SECONDS
 
     def _refuse(self) -> None:
         if self.stop_reason:
             raise asyncio.CancelledError(self.stop_reason)
         raise RunEnded("this run has ended, so its Context can no longer be used")
 
-    async def _conclude(self, ending: BaseException | None) -> None:
-        try:
-            if self._steps:
-                ending = await self._steps.conclude(ending)
-            if ending is None or isinstance(ending, Outcome):
-                self._end(ending)
-                return
-        except (Exception, asyncio.CancelledError) as failure:
-            ending = failure
-        if not self.stop_reason:
-            self._fail(report_failure(self.agent, ending, self.journal.head.id))
+    # Ending.
 
-    def _end(self, outcome: Outcome | None) -> None:
-        if self.stop_reason or self.journal.ended:
+    def _end_with(self, ending: BaseException | None, *, suspends: bool = False) -> None:
+        if self.phase >= CLOSING:
             return
-        outbox = self.journal.outbox
-        state = outcome.state if outcome else COMPLETED
+        if ending is not None and not isinstance(ending, Outcome):
+            self.fail(ending)
+            return
+        outbox, state = self._outbox, ending.state if ending else COMPLETED
         try:
-            if outcome and outcome.asker:
-                self._suspend_turn()
+            if suspends:
+                self._saving().suspend(self.steps().turn, self.context)
             elif state == COMPLETED or state in WAITING:
                 outbox.close_artifacts()
             if state in WAITING:
                 if outbox.state != WORKING:
                     outbox.put_status(WORKING, ())
-                self._save(None)
-            if outcome:
-                outbox.put_status(state, outcome.content, outcome.metadata, ends_run=True)
-            else:
-                outbox.put_status(state, (), ends_run=True)
-        except A2AError as error:
-            raise refused_output(error) from error
-        self._finish()
+                self._save(parks=True)
+            content, metadata = (ending.content, ending.metadata) if ending else ((), None)
+            outbox.put_status(state, content, metadata, ends_run=True)
+        except Exception as error:
+            self.fail(refused_output(error) if isinstance(error, A2AError) else error)
+        else:
+            self._close()
 
-    def _suspend_turn(self) -> None:
-        """The next run gets the same message, and adds to the artifacts that are open."""
-        turn, context = self.steps().turn, self.context
-        turn.named = self.journal.outbox.named
-        if turn.message is None:
-            ids = [message.message_id for message in self.journal.fold.history]
-            turn.message = len(ids) - 1 - ids[::-1].index(context.message.message_id)
-            turn.request, turn.answer = saved.without_message(context.request), context.answer
+    def fail(self, error: BaseException | str) -> None:
+        """Ends the task with these words, or with a reference to the exception in the log."""
+        reason = error if isinstance(error, str) else report_failure(self.agent, error, self.head.id)
+        self._outbox.limit += len(reason) + 2048  # a full task still has room for why it failed
+        self._outbox.put_status(FAILED, (reason,), ends_run=True)
+        self._close()
 
-    def _fail(self, reason: str) -> None:
-        self.journal.outbox.limit += len(reason) + 2048  # a full task still has room for why it failed
-        self.journal.outbox.put_status(FAILED, (reason,), ends_run=True)
-        self._finish()
+    def _close(self) -> None:
+        outbox, steps = self._outbox, self._steps
+        if steps and outbox.state in AT_REST and steps.need_tending(parked=outbox.state in WAITING):
+            self._journal.job = Job(self.head.id, 0, self.agent.id, self._host.committer.owner)
+        outbox.is_closed = True
+        self._enter(CLOSING)
+        self._journal.write()
 
-    def _finish(self) -> None:
-        journal = self.journal
-        if self._steps and self._steps.need_tending(parked=journal.outbox.state in WAITING):
-            journal.job = Job(journal.head.id, 0, self.agent.id, self._host.committer.owner)
-        journal.ended = True
-        journal.touch()
-
-    def _save(self, retry: Retry | None) -> None:
-        journal, outbox = self.journal, self.journal.outbox
-        if retry and outbox.replay:
-            retry.made, retry.named, retry.positions = outbox.made, outbox.named, outbox.replay.positions
-        data = saved.checkpoint(self.context.state, retry, self._steps.checkpoint() if self._steps else None)
-        outbox.reserve(len(data or b""))
-        if data or journal.has_notes or outbox.notes:
-            outbox.keep(CHECKPOINT, data)
-        self._checkpoint = data or b""
-
-    def stop(self, reason: str, *, carries_on: bool = False) -> None:
-        """Cancels the handler. Nothing that it produces from now on is taken."""
+    def _stop_handler(self, reason: str, *, carries_on: bool = False) -> None:
         if not self.stop_reason:
             self.stop_reason, self.carries_on = reason, carries_on
             if self._steps:
                 self._steps.stop()
-            if self._handler and self._started:
+            if self._handler and self._slice_ends:
                 self._handler.cancel(reason)
+
+    def suspend(self, question: Exception) -> None:
+        """Parks the task on a delegate's question, and only then unwinds the handler, so that none of that is kept."""
+        self._end_with(question, suspends=True)
+        self._stop_handler(_PARKED)
 
     def shut_down(self) -> None:
         """Fails the task, unless the agent can be retried: then it is left for whoever finds our lease ended."""
-        journal = self.journal
-        if not (journal.ended or journal.lost):
-            self.stop("shutdown", carries_on=bool(self._retry))
-            if self._retry:
-                journal.outbox.keep(CHECKPOINT, saved.moved(self._checkpoint))
-                journal.ended = True
-                journal.touch()
+        if self.phase < CLOSING:
+            self._stop_handler("shutdown", carries_on=bool(self.agent.retries))
+            if self.agent.retries:
+                self._saving().move()
+                self._close()
             else:
-                self._fail("The server shut down before the task was finished.")
+                self.fail("The server shut down before the task was finished.")
 
-    def _journal_changed(self) -> None:
-        journal, owned, task_id = self.journal, self._host.owned, self.journal.head.id
-        if journal.lost:
-            self.stop("replaced", carries_on=True)
-        elif journal.job and not journal.busy:
-            assert self._steps
-            self._host.jobs.start(journal.job, self.context.call, self._steps.children)
-            journal.job = None
-        if journal.lost or (journal.ended and not journal.busy):
-            if owned.get(task_id) is self:
-                del owned[task_id]
-            if self._handler is None:
-                self._host.active.discard(self)
-                journal.give_up()
-                # Both refer back to the run. Without the cycles it is freed now, not by the collector.
-                journal.on_change = _ignore
-                self.context, self._steps = _NO_CONTEXT, None
-        elif journal.accepted:
-            owned[task_id] = self
+    def lose(self, reason: str = "replaced", *, carries_on: bool = True) -> None:
+        """The task is in other hands."""
+        if self.phase is not OVER:
+            self._stop_handler(reason, carries_on=carries_on)
+            self._finish()
+
+    def written(self, write: Write, *, is_first: bool, is_last: bool) -> None:
+        if self._reply is not None and (self._journal.shows_opening or write.head.state in AT_REST):
+            self._answer(write.snapshot)
+        if is_last:
+            if write.job and self._steps:
+                self._host.jobs.start(write.job, self.context.call, self._steps.children)
+            self._finish()
+        elif is_first:
+            self._host.owned[write.head.id] = self
+            if self.phase is OPENING:
+                self._enter(RUNNING)
+
+    def stall(self) -> None:
+        """The store is down, and the caller should not be kept waiting for the first write."""
+        if self._reply is not None and not self._reply.done() and not self.won:
+            self._reply.set_exception(StoreDown())
+
+    def _finish(self) -> None:
+        self._enter(OVER)
+        self._journal.close()
+        self._answer(None)  # a caller who still waits has to follow the task in the store
+        if (owned := self._host.owned).get(task_id := self._journal.head.id) is self:
+            del owned[task_id]
+        if self._handler is None:
+            self._leave()
+
+    def _leave(self) -> None:
+        self._host.active.discard(self)
+        # Both refer back to the run. Without the cycles it is freed now, not by the collector.
+        self.context, self._steps = _NO_CONTEXT, None
+
+    def _answer(self, snapshot: Snapshot | None) -> None:
+        reply, self._reply = self._reply, None
+        if reply is not None and not reply.done():
+            reply.set_result(snapshot)
+
+    def _saving(self) -> Checkpoints:
+        self._checkpoints = self._checkpoints or Checkpoints(self._journal)
+        return self._checkpoints
+
+    def _save(self, *, parks: bool = False) -> None:
+        self._saving().save(*self._steps.checkpoint() if self._steps else (self.context.state, None), parks=parks)
+
+    def _new_steps(self, kept: Saved) -> Steps:
+        return Steps(self, kept, self._host.limits.task_bytes, retries=bool(self.agent.retries))
 
     # What a Context calls.
 
     def history(self) -> list[pb.Message]:
-        history, index = self.journal.fold.history, self._steps.turn.message if self._steps else None
+        history, index = self.fold.history, self._steps.turn.message if self._steps else None
         return history if index is None else history[: index + 1]
 
     async def emit(self, item: object) -> None:
@@ -329,48 +383,47 @@ class Run:
 
     async def set_state(self, state: pb.TaskState, content: tuple[object, ...]) -> None:
         self._put(None)
-        self.journal.outbox.put_status(state, content)
-        self.journal.touch()
+        self._outbox.put_status(state, content)
+        self._journal.write()
 
     async def flush(self) -> None:
-        await self.journal.flush()
+        await self._journal.flush()
         if self.stop_reason:
             self._refuse()
 
     async def checkpoint(self) -> None:
         self._put(None)
-        self._save(self._retry)
-        self.journal.touch()
+        self._save()
+        if self._outbox.records:
+            self._journal.write()
         await self.flush()
 
     async def step(self, name: str, function: Callable[[], Any]) -> Any:
         if not (isinstance(name, str) and callable(function)):
             raise TypeError('ctx.step takes a name and a function, as in ctx.step("plan", lambda: model(order))')
-        return await self.steps().call(name, as_async(function))
+        return await self.steps().call(name, function)
 
     async def earlier_tasks(self, limit: int) -> list[pb.Task]:
-        return await earlier_tasks(self._host.store, self.journal.head, limit)
+        return await earlier_tasks(self._host.store, self.head, limit)
 
     # What steps and delegates call.
-
-    def steps(self) -> Steps:
-        self._put(None)
-        if self._steps is None:
-            self._steps = Steps(self, Saved(), self._host.limits.task_bytes)
-        return self._steps
 
     @property
     def id(self) -> str:
         """The same in each attempt. The ids of messages to delegates are made from it, so it must never change."""
-        fold = self.journal.fold
-        said = sum(message.role == pb.ROLE_USER for message in fold.history)
-        return f"{self.journal.head.id} {said} {fold.last_said.message_id}"
+        received = sum(message.role == pb.ROLE_USER for message in self.fold.history)
+        return f"{self.head.id} {received} {self.fold.last_received.message_id}"
+
+    def steps(self) -> Steps:
+        self._put(None)
+        self._steps = self._steps or self._new_steps(Saved())
+        return self._steps
 
     def keep(self, name: str, data: bytes | None) -> None:
         """Changes a note with the next write, unless the run is over."""
-        if not (self.stop_reason or self.journal.ended):
-            self.journal.outbox.keep(name, data)
-            self.journal.touch()
+        if self.phase < CLOSING:
+            self._outbox.keep(name, data)
+            self._journal.write()
 
     def in_handler(self) -> bool:
         return asyncio.current_task() is self._handler
@@ -379,12 +432,49 @@ class Run:
         if self._put(update, relayed=True):
             await self._pause()
 
+    # What an adapter calls. Its agent has `defers_task` set, so nothing is stored until it opens the task.
+
+    def task(self) -> pb.Task:
+        return fill(pb.Task(), self.fold.snapshot(self.head.seq))
+
+    def open(self) -> None:
+        """There will be a task. Does nothing after the first time."""
+        if self.phase is DEFERRED:
+            self._enter(OPENING)
+            self._journal.write()
+
+    def publish(self, event: pb.TaskArtifactUpdateEvent | Status) -> None:
+        """Adds a ready-made event. A status that ends the run closes it."""
+        if not isinstance(event, Status):
+            self._outbox.put(event)
+        else:
+            self._outbox.add_status(event)
+            if event.ends_run:
+                self._close()
+        self.open()
+        self._journal.write()
+
+    def decline(self, reply: pb.Message | A2AError, outcome: pb.TaskState) -> None:
+        """Gives the caller this in place of a task."""
+        self.declined_with, self._outbox.state = reply, outcome
+        self._finish()
+
+    async def stored(self) -> None:
+        """Like `flush`, but it does not raise for a run that has been stopped."""
+        await self._journal.flush()
+
+    async def stop_if_repeated(self) -> None:
+        """Raises CancelledError if an earlier copy of the request has been stored."""
+        if self.retry_key and await self._host.store.find_key(self.retry_key.key):
+            self.lose()
+            self._refuse()
+
 
 def _cause(error: BaseException) -> BaseException:
-    """What a TaskGroup's exceptions come to. Of several questions one is shown, and the others come up again."""
+    """What a TaskGroup's exceptions come to. Of several questions the first is shown."""
     if not isinstance(error, BaseExceptionGroup):
         return error
     causes = [_cause(each) for each in error.exceptions]
-    if questions := [each for each in causes if isinstance(each, Outcome) and each.state in WAITING]:
-        causes = [each for each in causes if each not in questions] or [max(questions, key=lambda q: bool(q.asker))]
+    questions: list[BaseException] = [each for each in causes if isinstance(each, Outcome) and each.state in WAITING]
+    causes = [each for each in causes if each not in questions] or questions[:1]
     return causes[0] if len(causes) == 1 else error

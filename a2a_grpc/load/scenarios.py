@@ -13,7 +13,7 @@ from a2a_grpc.load.caller import Caller
 from a2a_grpc.load.payloads import Payload
 from a2a_grpc.protocol.ids import new_id
 from a2a_grpc.protocol.machine import AT_REST, COMPLETED, WAITING, state_name
-from a2a_grpc.protocol.parts import spell
+from a2a_grpc.protocol.parts import comparable
 
 Reply: TypeAlias = pb.Task | pb.Message
 
@@ -70,7 +70,7 @@ async def fan_out(attempt: Attempt) -> None:
             _check(await _converse(attempt, tuple(answers), task), attempt.payload)
     for reader in readers:
         _check(reader.result(), attempt.payload)
-    if len({tuple(map(spell, _output(reader.result()))) for reader in readers}) > 1:
+    if len({tuple(map(comparable, _output(reader.result()))) for reader in readers}) > 1:
         raise WrongReply("SUBSCRIBERS_DIFFER", f"subscribers of task {task.id} got different output")
 
 

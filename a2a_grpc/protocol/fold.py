@@ -9,7 +9,7 @@ from google.protobuf.struct_pb2 import Struct
 from a2a_grpc import types as pb
 from a2a_grpc._pb import log_pb2
 from a2a_grpc.protocol.machine import WAITING, check_transition
-from a2a_grpc.protocol.records import Output, Record, Said, Status, Text, decode, is_plain_text
+from a2a_grpc.protocol.records import Output, Received, Record, Status, Text, decode, is_plain_text
 
 _ARTIFACTS, _HISTORY = pb.Task.ARTIFACTS_FIELD_NUMBER, pb.Task.HISTORY_FIELD_NUMBER
 
@@ -114,7 +114,7 @@ class Fold:
         self._parsed = None
 
     @property
-    def last_said(self) -> pb.Message:
+    def last_received(self) -> pb.Message:
         """The message that the latest run started on. A live wait for authorization may have put others after it."""
         history = self.history
         return next((message for message in reversed(history) if message.role == pb.ROLE_USER), history[-1])
@@ -142,7 +142,7 @@ class Fold:
                 else:
                     self.artifacts[artifact.artifact_id] = record.serialized_artifact or artifact.SerializeToString()
                 self._mark(artifact.artifact_id, update.last_chunk)
-            elif isinstance(record, Said):
+            elif isinstance(record, Received):
                 self._keep_question()
                 self.remember(record.message)
             else:

@@ -10,7 +10,7 @@ from a2a_grpc._pb import log_pb2
 
 
 @dataclass(slots=True)
-class Said:
+class Received:
     """The caller's message, serialized. It enters the history, and no stream shows it."""
 
     message: bytes
@@ -74,7 +74,7 @@ class Checkpoint:
     data: bytes = b""  # only format 1 kept them in the log
 
 
-Record: TypeAlias = Said | Status | Output | Text | Checkpoint
+Record: TypeAlias = Received | Status | Output | Text | Checkpoint
 
 
 def text_event(
@@ -118,7 +118,7 @@ def encode(records: list[Record]) -> bytes:
                 status.metadata.CopyFrom(record.metadata)
         elif isinstance(record, Output):
             add().output.CopyFrom(record.update)
-        elif isinstance(record, Said):
+        elif isinstance(record, Received):
             add().said = record.message
         else:
             add().checkpoint = record.data
@@ -142,5 +142,5 @@ def _decode(record: log_pb2.Record) -> Record:
         case "output":
             return Output(record.output)
         case "said":
-            return Said(record.said)
+            return Received(record.said)
     return Checkpoint(record.checkpoint)

@@ -8,7 +8,7 @@ from aiohttp import web
 
 from a2a_grpc.auth.tls import Certificates, Tls
 from a2a_grpc.engine.backlog import Backlog
-from a2a_grpc.engine.upkeep import Upkeep
+from a2a_grpc.engine.scheduler import Scheduler
 from a2a_grpc.limits import DAY, FAREWELL_SECONDS, LAME_DUCK_SECONDS, LATE_SECONDS, TLS_RELOAD_SECONDS
 from a2a_grpc.rpc.listener import AddServices, GrpcListener
 from a2a_grpc.rpc.queue import watch_queue
@@ -82,12 +82,12 @@ class Listeners:
         port = await listener.start(*address, tls.for_http() if tls else None, share_port=self._share_ports)
         return address._replace(port=port)
 
-    def keep_up(self, upkeep: Upkeep, connection_age: float) -> None:
+    def keep_up(self, scheduler: Scheduler, connection_age: float) -> None:
         if self._tls:
-            upkeep.repeat(self._tls.reload, TLS_RELOAD_SECONDS)
+            scheduler.repeat(self._tls.reload, TLS_RELOAD_SECONDS)
         for listener in self._http:
-            upkeep.repeat(listener.age_connections, connection_age / 2)
-            upkeep.repeat(listener.accept_waiting, LATE_SECONDS)
+            scheduler.repeat(listener.age_connections, connection_age / 2)
+            scheduler.repeat(listener.accept_waiting, LATE_SECONDS)
 
     async def send_clients_away(self) -> None:
         """A client that kept its connection would be refused here for the whole drain, with other replicas ready."""

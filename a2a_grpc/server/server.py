@@ -16,7 +16,8 @@ from a2a_grpc.cards.site import Site, check_prefix, is_local, split_url
 from a2a_grpc.engine.engine import Engine
 from a2a_grpc.engine.push.sender import Sender
 from a2a_grpc.engine.push.settings import Push
-from a2a_grpc.engine.upkeep import Upkeep
+from a2a_grpc.engine.recovery import Recovery
+from a2a_grpc.engine.scheduler import Scheduler
 from a2a_grpc.errors import ConfigurationError
 from a2a_grpc.limits import (
     FAREWELL_SECONDS,
@@ -96,7 +97,7 @@ class Server:
         )
 
         self._engine = engine = Engine(by_id, store, limits)
-        self._upkeep = Upkeep(engine)
+        self._recovery, self._scheduler = Recovery(engine), Scheduler()
         self._sender = Sender(engine.store, push, engine.limits.lease) if push else None
         self.service = Service(engine, self.cards, Webhooks(engine.store, self._sender) if self._sender else None)
         self._add_telemetry(tracing=tracing, log_ids=log_ids)
@@ -137,7 +138,7 @@ class Server:
 
     @property
     def ready(self) -> bool:
-        return self._engine.accepting and self._upkeep.healthy
+        return self._engine.accepting and self._recovery.healthy
 
     def card(self, agent_id: str = "") -> pb.AgentCard:
         """Of the agent named, or of the first."""
@@ -176,7 +177,7 @@ class Server:
         return app
 
     async def start(self) -> None:
-        engine, upkeep, listeners = self._engine, self._upkeep, self.listeners
+        engine, scheduler, listeners = self._engine, self._scheduler, self.listeners
         if engine.drained:
             raise ConfigurationError("a Server that has stopped cannot start again; make a new one")
         async with AsyncExitStack() as cleanup:
@@ -184,7 +185,8 @@ class Server:
             cleanup.push_async_callback(engine.store.close)
             if self._sender:
                 cleanup.push_async_callback(self._sender.close, FAREWELL_SECONDS)
-            cleanup.push_async_callback(upkeep.stop)
+            cleanup.push_async_callback(self._recovery.give_back_lease)
+            cleanup.push_async_callback(scheduler.stop)
 
             # Bound before the engine starts, so that a server which cannot listen adopts no tasks.
             await listeners.open(
@@ -195,14 +197,14 @@ class Server:
             if listeners.grpc and not listeners.grpc.path:
                 self._site.grpc_address = self.grpc_address
 
-            await upkeep.start()
+            await self._recovery.start(scheduler)
             await self._report_health()
-            upkeep.repeat(self._report_health, 0.5)
-            listeners.keep_up(upkeep, engine.limits.connection_age)
+            scheduler.repeat(self._report_health, 0.5)
+            listeners.keep_up(scheduler, engine.limits.connection_age)
             if listeners.metrics:
-                upkeep.repeat(self._metrics.sample, 0.5)
+                scheduler.repeat(self._metrics.sample, 0.5)
             if self._sender:
-                upkeep.repeat(self._sender.dispatch, 0)
+                scheduler.repeat(self._sender.dispatch, 0)
             cleanup.enter_context(watchdog(engine.agents.values()))
             self._cleanup = cleanup.pop_all()
 

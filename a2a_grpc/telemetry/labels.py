@@ -1,20 +1,21 @@
 """Tells the JSON log format which call or run a record comes from."""
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from a2a_grpc.auth.call import Call
 from a2a_grpc.engine.engine import Engine
-from a2a_grpc.engine.run import Run
+from a2a_grpc.engine.run import HandlerRun
 from a2a_grpc.service.service import Service
 from a2a_grpc.telemetry.logs import labels
-from a2a_grpc.telemetry.wrapping import Method, Perform, wrap_calls, wrap_runs
+from a2a_grpc.telemetry.wrapping import Method, wrap_calls
 
 
 def label_logs(service: Service, engine: Engine) -> None:
     """Every call and run has an asyncio task of its own, so the labels end with it."""
     wrap_calls(service, _call)
-    wrap_runs(engine, _run)
+    engine.around_runs.append(_run)
 
 
 def _call(name: str, method: Method, request: Any, call: Call) -> Awaitable[Any]:
@@ -22,8 +23,8 @@ def _call(name: str, method: Method, request: Any, call: Call) -> Awaitable[Any]
     return method(request, call)
 
 
-async def _run(perform: Perform, run: Run) -> None:
-    head = run.journal.head
-    ids = {"agent": run.agent.id, "task_id": head.id, "context_id": head.context_id}
+@contextmanager
+def _run(run: HandlerRun) -> Iterator[None]:
+    ids = {"agent": run.agent.id, "task_id": run.head.id, "context_id": run.head.context_id}
     labels.set((ids, run.context.headers.get("traceparent", "")))
-    await perform(run)
+    yield

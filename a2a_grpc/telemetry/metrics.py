@@ -1,7 +1,8 @@
 """Prometheus metrics. Workers keep theirs in files in one folder, so that any of them can report for all."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from time import perf_counter
 from typing import Any
 
@@ -10,11 +11,10 @@ from prometheus_client.multiprocess import MultiProcessCollector
 
 from a2a_grpc.auth.call import Call
 from a2a_grpc.engine.engine import Engine
-from a2a_grpc.engine.run import Run
+from a2a_grpc.engine.run import HandlerRun
 from a2a_grpc.service.service import Service
-from a2a_grpc.store.base import Write
 from a2a_grpc.telemetry import SHARED_METRICS
-from a2a_grpc.telemetry.wrapping import Method, Perform, called_agent, outcome, until_ended, wrap_calls, wrap_runs
+from a2a_grpc.telemetry.wrapping import Method, called_agent, until_ended, wrap_calls
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800)
 
@@ -36,8 +36,8 @@ class Metrics:
         self._call_time = timer("a2a_call_seconds", "Time to a call's reply, or its stream's end.", "agent", "method")
         self._runs = counter("a2a_runs", "Runs of a handler that have ended.", "agent", "outcome")
         self._run_time = timer("a2a_run_seconds", "Time that a handler ran for.", "agent")
-        self._commit_time = timer("a2a_commit_seconds", "Time that the store took for one commit.")
-        self._commit_failures = counter("a2a_commit_failures", "Tries to commit that failed.")
+        commit_time = timer("a2a_commit_seconds", "Time that the store took for one commit.")
+        commit_failures = counter("a2a_commit_failures", "Tries to commit that failed.")
         self._gauges: dict[Gauge, Callable[[], int]] = {
             gauge("a2a_active_runs", "Runs under way."): lambda: len(engine.active),
             gauge("a2a_open_streams", "Streams that are open."): lambda: engine.feeds.open_streams,
@@ -45,9 +45,8 @@ class Metrics:
             gauge("a2a_ready_workers", "Processes that take new tasks."): ready,
         }
         wrap_calls(service, self._call)
-        wrap_runs(engine, self._run)
-        self._store_commit = engine.store.commit
-        engine.store.commit = self._commit  # type: ignore[method-assign]
+        engine.around_runs.append(self._run)
+        engine.committer.around_commits += commit_failures.count_exceptions, commit_time.time
 
     async def sample(self) -> None:
         for gauge, read in self._gauges.items():
@@ -70,11 +69,8 @@ class Metrics:
 
         return await until_ended(method(request, call), ended)
 
-    async def _run(self, perform: Perform, run: Run) -> None:
+    @contextmanager
+    def _run(self, run: HandlerRun) -> Iterator[None]:
         with self._run_time.labels(run.agent.id).time():
-            await perform(run)
-        self._runs.labels(run.agent.id, outcome(run)).inc()
-
-    async def _commit(self, writes: Sequence[Write]) -> list[bool]:
-        with self._commit_failures.count_exceptions(), self._commit_time.time():
-            return await self._store_commit(writes)
+            yield
+        self._runs.labels(run.agent.id, run.outcome).inc()

@@ -9,12 +9,12 @@ from opentelemetry import context, propagate, trace
 from a2a_grpc import types as pb
 from a2a_grpc.auth.call import Call
 from a2a_grpc.engine.engine import Engine
-from a2a_grpc.engine.run import Run
+from a2a_grpc.engine.run import HandlerRun
 from a2a_grpc.engine.streams import Stream
 from a2a_grpc.protocol.wire.operations import SERVICE_NAME
 from a2a_grpc.service.service import Service
 from a2a_grpc.telemetry import require
-from a2a_grpc.telemetry.wrapping import Method, Perform, called_agent, outcome, until_ended, wrap_calls, wrap_runs
+from a2a_grpc.telemetry.wrapping import Method, called_agent, until_ended, wrap_calls
 
 _tracer = trace.get_tracer("a2a_grpc")
 # A caller's mistake is no error of the server's span.
@@ -25,7 +25,7 @@ _OUR_FAULTS = frozenset(
 
 def add_spans(service: Service, engine: Engine) -> None:
     wrap_calls(service, _call)
-    wrap_runs(engine, _run)
+    engine.around_runs.append(_run)
 
 
 async def _call(name: str, method: Method, request: Any, call: Call) -> Any:
@@ -60,18 +60,19 @@ def _task_id(result: Any) -> str:
     return task.id if isinstance(task, pb.Task) else ""
 
 
-async def _run(perform: Perform, run: Run) -> None:
+@contextmanager
+def _run(run: HandlerRun) -> Iterator[None]:
     attributes: dict[str, str | int] = {
         "gen_ai.operation.name": "invoke_agent",
         "gen_ai.agent.id": run.agent.id,
         "gen_ai.agent.name": run.agent.name,
-        "gen_ai.conversation.id": run.journal.head.context_id,
-        "a2a.task.id": run.journal.head.id,
+        "gen_ai.conversation.id": run.head.context_id,
+        "a2a.task.id": run.head.id,
         "a2a.attempt": run.attempt,
     }
     with _tracer.start_as_current_span(f"invoke_agent {run.agent.name}", attributes=attributes) as span:
-        await perform(run)
-        span.set_attribute("a2a.outcome", result := outcome(run))
+        yield
+        span.set_attribute("a2a.outcome", result := run.outcome)
         if result == "failed":
             span.set_status(trace.StatusCode.ERROR, result)
 

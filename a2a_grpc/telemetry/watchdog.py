@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from types import FrameType
 
 from a2a_grpc.agent.agent import Agent
-from a2a_grpc.engine.run import Run
+from a2a_grpc.engine.run import HandlerRun
 from a2a_grpc.limits import BLOCKED_SECONDS
 
 log = logging.getLogger("a2a_grpc")
@@ -60,8 +60,8 @@ def _blame(innermost: FrameType, agents: Collection[Agent]) -> tuple[str, str]:
     """The agent and the task. A hook, or a task that a handler made, is known only by the module that it is in."""
     frames = [frame for frame, _ in traceback.walk_stack(innermost)]
     for frame in frames:
-        if frame.f_code is Run.perform.__code__ and (run := frame.f_locals.get("self")):
-            return run.agent.id, run.journal.head.id
+        if frame.f_code is HandlerRun.perform.__code__ and (run := frame.f_locals.get("self")):
+            return run.agent.id, run.head.id
     modules = {frame.f_globals.get("__name__") for frame in frames}
     return " or ".join(agent.id for agent in agents if modules & _modules_of(agent)), ""
 

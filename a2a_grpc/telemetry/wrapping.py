@@ -6,17 +6,13 @@ from functools import partial
 from typing import Any
 
 from a2a_grpc.auth.call import Call, agent_of
-from a2a_grpc.engine.engine import Engine
-from a2a_grpc.engine.run import Run
 from a2a_grpc.engine.streams import Stream
 from a2a_grpc.errors import A2AError
-from a2a_grpc.protocol.machine import state_name
 from a2a_grpc.protocol.wire.formats import Format
 from a2a_grpc.protocol.wire.operations import OPERATIONS
 from a2a_grpc.service.service import Service
 
 Method = Callable[[Any, Call], Awaitable[Any]]
-Perform = Callable[[Run], Awaitable[None]]
 
 
 def wrap_calls(service: Service, around: Callable[[str, Method, Any, Call], Awaitable[Any]]) -> None:
@@ -24,17 +20,9 @@ def wrap_calls(service: Service, around: Callable[[str, Method, Any, Call], Awai
         setattr(service, operation.method, partial(around, operation.name, getattr(service, operation.method)))
 
 
-def wrap_runs(engine: Engine, around: Callable[[Perform, Run], Any]) -> None:
-    engine.perform = partial(around, engine.perform)
-
-
 def called_agent(call: Call) -> str:
     """Empty if the call was refused before it reached one."""
     return call.scope and agent_of(call.scope)
-
-
-def outcome(run: Run) -> str:
-    return run.stop_reason or state_name(run.journal.outbox.state).lower()
 
 
 async def until_ended(reply: Awaitable[Any], ended: Callable[[str], None]) -> Any:

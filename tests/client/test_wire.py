@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from a2a_grpc import types as pb
 from a2a_grpc.client.assembly import Assembly
 from a2a_grpc.client.runs import Teller
-from a2a_grpc.protocol.parts import spell
+from a2a_grpc.protocol.parts import comparable
 from a2a_grpc.protocol.wire.failures import read_grpc_error, read_json_error
 from a2a_grpc.protocol.wire.sse import EventParser
 
@@ -72,7 +72,7 @@ def test_catching_up_leads_to_the_snapshot_without_repeats(changes, data):
     for event in reader.catch_up(server.task()):
         assert event.artifact_update.append or not seen or not all(append for _, append in changes[seen:])
         replayer.add_output(event.artifact_update)
-    assert spell(replayer.task().artifacts[0].parts) == spell(server.task().artifacts[0].parts)
+    assert comparable(replayer.task().artifacts[0].parts) == comparable(server.task().artifacts[0].parts)
     assert reader.catch_up(server.task()) == []
 
 

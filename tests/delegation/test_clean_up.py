@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import pytest
 
-from a2a_grpc import Agent, Delegate, InputRequired, Limits, TaskFailed, connect, testing
+from a2a_grpc import Agent, Bearer, Delegate, InputRequired, Limits, TaskFailed, connect, testing
 from a2a_grpc.store import create_store
 from tests.support.replicas import Replica, shared_url  # noqa: F401
 from tests.support.tasks import eventually, reaches
@@ -26,11 +26,6 @@ def replica(serve, stack, shared_url):  # noqa: F811
     return replica
 
 
-async def swallows_the_question(ctx, delegate):
-    with suppress(Exception):
-        await delegate.ask(ctx, "ask")
-
-
 async def returns_while_a_call_runs(ctx, delegate):
     await asyncio.wait([asyncio.create_task(delegate.ask(ctx, "hold", key="k"))], timeout=0.2)
 
@@ -41,7 +36,7 @@ async def fails_while_a_call_runs(ctx, delegate):
 
 
 async def asks_its_own_question(ctx, delegate):
-    await swallows_the_question(ctx, delegate)
+    await asyncio.wait([asyncio.create_task(delegate.ask(ctx, "hold"))], timeout=0.2)
     raise InputRequired("Something else?")
 
 
@@ -60,7 +55,6 @@ async def cancels_the_call_and_goes_on(ctx, delegate):
 @pytest.mark.parametrize(
     "handler",
     [
-        swallows_the_question,
         returns_while_a_call_runs,
         fails_while_a_call_runs,
         asks_its_own_question,
@@ -159,3 +153,14 @@ async def test_another_replica_runs_a_hook_whose_process_stopped(replica):
     await eventually(lambda: no_notes(second.store, task_id))
     stuck.set()
     assert told == [(task_id, {"booking": 7}, True), (task_id, {"booking": 7}, False)]
+
+
+async def test_a_child_that_only_another_caller_may_cancel_is_logged(serve, worker, caplog):
+    tokens = {name: f"{name}-0123456789abcdef" for name in ("ann", "bob")}
+    guarded, agent = Agent("Guarded", "", auth=[Bearer(tokens)]), Agent("Boss", "")
+    guarded.handler(worker.work)
+    delegate = Delegate(agent, (await serve(guarded)).http_url, forward_headers=["authorization"])
+    agent.handler(lambda ctx: delegate.relay(ctx))
+    async with testing.connect(agent) as client:
+        await (await client.send("ask", credentials=tokens["ann"])).cancel(credentials=tokens["bob"])
+        await eventually(lambda: "may be left running" in caplog.text)

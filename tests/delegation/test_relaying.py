@@ -263,16 +263,15 @@ async def test_an_answer_goes_only_to_the_delegate_whose_question_was_shown(serv
 
     @agent.handler
     async def handler(ctx):
-        runs = await asyncio.gather(delegate.ask(ctx, "Lunch"), delegate.ask(ctx, "Pay"), return_exceptions=True)
-        for run in runs:
-            if isinstance(run, BaseException):
-                raise run
+        runs = await asyncio.gather(delegate.ask(ctx, "Lunch"), delegate.ask(ctx, "Pay"))
         return " ".join(run.text for run in runs)
 
+    answers = {"Lunch?": "yes", "Pay?": "no"}
     async with testing.connect(agent) as client:
-        second = await (await client.send("go")).reply("yes")
-        assert second.question == "Pay?"
-        assert (await second.reply("no")).text == "yes no"
+        run = await client.send("go")
+        while run.needs_input:
+            run = await run.reply(answers.pop(run.question))
+        assert run.text == "yes no"
 
 
 async def test_delegates_on_one_port_are_told_apart_by_tenant(serve):

@@ -1,7 +1,7 @@
 """What a handler finds when it starts again after a question."""
 
 import asyncio
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from uuid import UUID, uuid4
 
 import pytest
@@ -259,3 +259,142 @@ async def test_tasks_of_one_context_and_caller_share_one_downstream(serve, worke
     first, second, *others = map(UUID, worker.contexts)
     assert first == second and len({first, *others}) == 3
     assert len(links) == 1
+
+
+async def test_a_question_parks_the_task_whatever_the_handler_catches(worker):
+    reasons = []
+
+    async def handler(ctx, delegate):
+        await delegate.ask(ctx, "lock")
+        try:
+            for _ in range(3):
+                with suppress(Exception):
+                    return (await asyncio.gather(delegate.ask(ctx, "ask"), return_exceptions=True))[0].text
+        finally:
+            reasons.append((ctx.stop_reason, dict(ctx.state)))
+            ctx.state["unlocked"] = True
+            await delegate.ask(ctx, "unlock")
+
+    assert (await converse(worker.boss(handler), "x")).text == "ask2=x"
+    assert (worker.jobs, reasons) == (["lock", "ask", "unlock"], [("parked", {}), ("", {})])
+
+
+@pytest.mark.parametrize("key", [False, True])
+async def test_results_come_back_in_the_order_in_which_they_first_came(worker, key):
+    winners = []
+
+    async def offer(ctx, delegate, job, pause):
+        await asyncio.sleep(pause)  # the branch's own work, which takes its time again
+        return (await delegate.ask(ctx, job, key=job if key else "")).text
+
+    async def handler(ctx, delegate):
+        offers = [asyncio.create_task(offer(ctx, delegate, *each)) for each in (("hold", 0), ("late", 0.05))]
+        done, _ = await asyncio.wait(offers, return_when=asyncio.FIRST_COMPLETED)
+        winners.append([task.result() for task in done])
+        worker.go.set()
+        await asyncio.wait(offers)
+        await delegate.ask(ctx, "ask")
+
+    await converse(worker.boss(handler), "x")
+    assert winners == [["late2"], ["late2"]]
+
+
+@pytest.mark.parametrize("key", ["", "price"])
+@pytest.mark.parametrize("by_option", [False, True])
+async def test_a_call_that_timed_out_does_so_again_and_is_not_sent_again(worker, key, by_option):
+    prices = []
+
+    async def handler(ctx, delegate):
+        try:
+            async with asyncio.timeout(None if by_option else 0.2):
+                prices.append(await delegate.ask(ctx, "hold", key=key, timeout=0.2 if by_option else None))
+        except TimeoutError:
+            prices.append("list price")
+        worker.go.set()
+        await texts(ctx, delegate, "ask", "ask")
+
+    await converse(worker.boss(handler), "x", "y")
+    assert (prices, worker.jobs) == (["list price"] * 3, ["hold", "ask", "ask"])
+
+
+@pytest.mark.parametrize("side_by_side", [False, True])
+async def test_changes_to_the_state_are_not_made_twice(worker, side_by_side):
+    async def handler(ctx, delegate):
+        results = ctx.state.setdefault("results", [])
+        ctx.state["messages"] = ctx.state.get("messages", 0) + 1
+
+        async def add(job):
+            results.append((await delegate.ask(ctx, job)).text.rstrip("0123456789=xy"))
+
+        jobs = ("a", "ask one", "b", "ask two")
+        await asyncio.gather(*map(add, jobs)) if side_by_side else [await add(job) for job in jobs]
+        return [ctx.state["messages"], sorted(results)]
+
+    assert (await converse(worker.boss(handler), "x", "y")).data == [1, ["a", "ask one", "ask two", "b"]]
+
+
+async def test_an_answer_that_the_child_refuses_is_asked_for_again(serve, worker):
+    picky = Agent("Picky", "", input_modes=["text"])
+    picky.handler(worker.work)
+    worker.server = await serve(picky)
+    async with testing.connect(worker.boss(lambda ctx, delegate: texts(ctx, delegate, "ask"))) as client:
+        again = await (await client.send("go")).reply(b"a picture")
+        assert again.question.startswith("The answer was refused") and again.question.endswith("\nask1?")
+        assert (await again.reply("x")).data == ["ask1=x"]
+
+
+async def test_one_name_cannot_serve_the_rounds_of_a_loop(serve, caplog):
+    async def handler(ctx):
+        return [await ctx.step("double", lambda n=n: 2 * n) for n in range(3)]
+
+    async with connect((await serve(handler)).grpc_url) as client:
+        with pytest.raises(TaskFailed):
+            await client.send("go")
+    assert "give each round its own name" in caplog.text
+
+
+async def restarted(agent, store, reached):
+    """The task, after its server has stopped in the middle of it."""
+    async with testing.connect(agent, store=store) as client:
+        task_id = (await client.send("go", wait=False)).task_id
+        await reached.wait()
+    async with testing.connect(agent, store=store) as client:
+        return await client.watch(task_id).result()
+
+
+async def test_a_steps_output_survives_another_attempt(sqlite_url):
+    agent, reached, calls = Agent("Planner", "", retries=1), asyncio.Event(), []
+
+    @agent.handler
+    async def handler(ctx):
+        async def plan():
+            calls.append(await ctx.emit("PLAN "))
+            await ctx.emit(Artifact({"n": 1}, name="plan", metadata={"m": 2}))
+
+        yield "A "
+        await ctx.step("plan", plan)
+        if not ctx.attempt:
+            reached.set()
+            await asyncio.Event().wait()
+        yield "B"
+
+    run = await restarted(agent, sqlite_url, reached)
+    assert (run.text, run.data, run.artifacts[1].name, len(calls)) == ("A PLAN B", {"n": 1}, "plan", 1)
+
+
+@pytest.mark.parametrize("key", ["", "charge"])
+async def test_a_call_from_before_a_checkpoint_is_never_sent_again(worker, sqlite_url, key):
+    reached = asyncio.Event()
+
+    async def handler(ctx, delegate):
+        charged = await delegate.ask(ctx, "charge", key=key)
+        ctx.state["stage"] = 2
+        await ctx.checkpoint()
+        if not ctx.attempt:
+            reached.set()
+            await asyncio.Event().wait()
+        return charged.text
+
+    with nullcontext() if key else pytest.raises(TaskFailed, match="key="):
+        assert (await restarted(worker.boss(handler, retries=1), sqlite_url, reached)).text == "charge1"
+    assert worker.jobs == ["charge"]

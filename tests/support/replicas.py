@@ -78,7 +78,7 @@ def shared_url(request):
 @pytest.fixture
 def replicas(serve, stack, shared_url, monkeypatch):
     # Pauses that would only slow the tests.
-    for name in ("store.sqlite._IDLE_POLL", "engine.upkeep._SWEEP_SECONDS", "engine.push.sender._POLL_SECONDS"):
+    for name in ("store.sqlite._IDLE_POLL", "engine.recovery._SWEEP_SECONDS", "engine.push.sender._POLL_SECONDS"):
         monkeypatch.setattr(f"a2a_grpc.{name}", 0.02)
 
     async def replicas(handler, count=2, *, retries=0, push=None, **limits):

@@ -15,7 +15,7 @@ from a2a_grpc.client.blocking import BlockingStream
 from a2a_grpc.client.runs import Result, Teller
 from a2a_grpc.errors import TaskFailed, file_errors
 from a2a_grpc.protocol.machine import WORKING
-from a2a_grpc.protocol.parts import spell
+from a2a_grpc.protocol.parts import comparable
 from a2a_grpc.protocol.values import read_struct
 from a2a_grpc.protocol.wire.protojson import to_json
 
@@ -25,7 +25,7 @@ def as_json(run: Result) -> Any:
 
 
 def show_stream(screen: Screen, stream: BlockingStream, folder: Path | None, *, each_event: bool = False) -> None:
-    teller, earlier = Teller(stream.artifacts), Counter(spell([part]) for part in stream.parts)
+    teller, earlier = Teller(stream.artifacts), Counter(comparable([part]) for part in stream.parts)
     try:
         for event in stream.events():
             if stream.task_id != screen.unfinished:
@@ -51,7 +51,7 @@ def show_stream(screen: Screen, stream: BlockingStream, folder: Path | None, *, 
         screen.json(as_json(stream))
     fresh = []
     for part in stream.parts:
-        earlier[spelling := spell([part])] -= 1  # counted, because an answer may lead to the same part again
+        earlier[spelling := comparable([part])] -= 1  # counted, because an answer may lead to the same part again
         if earlier[spelling] < 0:
             fresh.append(part)
     _show_other_parts(screen, fresh, folder)

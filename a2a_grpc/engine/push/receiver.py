@@ -66,5 +66,5 @@ class PushReceiver:
 
 
 def _header(headers: Mapping[str, str], name: str) -> str:
-    """Some frameworks give a plain dict, spelled as the request was."""
+    """Some frameworks give a plain dict, content as the request was."""
     return next((value for key, value in headers.items() if key.lower() == name.lower()), "")

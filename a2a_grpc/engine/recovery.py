@@ -1,18 +1,17 @@
-"""The engine's background work: its lease, other processes' changes and deaths, and retention."""
+"""Keeps an engine in step with its store: its lease, other processes' changes and deaths, and retention."""
 
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from a2a_grpc import types as pb
 from a2a_grpc.auth.call import agent_of
-from a2a_grpc.engine import saved
-from a2a_grpc.engine.committer import CHECK_SECONDS
+from a2a_grpc.engine.commit import CHECK_SECONDS
 from a2a_grpc.engine.engine import Engine
-from a2a_grpc.engine.reading import fill, fitting, read_notes
-from a2a_grpc.engine.run import Run
+from a2a_grpc.engine.reading import fitting, read_notes
+from a2a_grpc.engine.run import HandlerRun
+from a2a_grpc.engine.scheduler import RETRY_SECONDS, Scheduler
+from a2a_grpc.engine.steps import saved
 from a2a_grpc.errors import TooLarge
 from a2a_grpc.limits import COMMIT_BYTES
 from a2a_grpc.protocol.fold import Fold
@@ -29,14 +28,11 @@ _SWEEP_TASKS = 200
 _WATCH_TASKS = 1000
 # How often to look at every watched task, in case a hint was lost.
 _POLL_SECONDS = 2.0
-_RETRY_SECONDS = 0.5
-_DEFERRED_SECONDS = 0.25
 
 
-class Upkeep:
+class Recovery:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._jobs: list[asyncio.Task[None]] = []
         self._reachable = True
         self._renewed = self._recover_after = 0.0
 
@@ -44,57 +40,30 @@ class Upkeep:
     def healthy(self) -> bool:
         return self._reachable and self._engine.committer.healthy
 
-    async def start(self) -> None:
+    async def start(self, scheduler: Scheduler) -> None:
         engine = self._engine
         beat = engine.limits.lease / _BEATS_PER_LEASE
         await self._renew()
         # If the store has only just come back, this is time enough for the others' next tries.
-        self._recover_after = time.monotonic() + min(beat, 2 * _RETRY_SECONDS)
+        self._recover_after = time.monotonic() + min(beat, 2 * RETRY_SECONDS)
         engine.accepting = True
-        self._jobs.append(engine.committer.start())
-        self._jobs[0].add_done_callback(self._committer_stopped)
-        self.repeat(self._renew, beat)
-        self.repeat(self._recover, min(beat, 1.0))
-        self.repeat(self._sweep, _SWEEP_SECONDS)
+        scheduler.depend_on(engine.committer.start(), "committer")
+        scheduler.repeat(self._renew, beat)
+        scheduler.repeat(self._recover, min(beat, 1.0))
+        scheduler.repeat(self._sweep, _SWEEP_SECONDS)
         if engine.store.shared:
-            self.repeat(self._watch, 0)
-            self.repeat(self._poll, _POLL_SECONDS)
-            self.repeat(engine.committer.check, CHECK_SECONDS)
-        self.repeat(engine.backlog.work, 0)
-        if any(agent.defers_task for agent in engine.agents.values()):
-            self.repeat(engine.count_deferred, _DEFERRED_SECONDS)
+            scheduler.repeat(self._watch, 0)
+            scheduler.repeat(self._poll, _POLL_SECONDS)
+            scheduler.repeat(engine.committer.check, CHECK_SECONDS)
+        scheduler.repeat(engine.backlog.work, 0)
 
-    async def stop(self) -> None:
-        for job in self._jobs:
-            job.cancel()
-        await asyncio.gather(*self._jobs, return_exceptions=True)
+    async def give_back_lease(self) -> None:
+        """So that others need not wait for it to end."""
         try:
             async with asyncio.timeout(2):
-                await self._engine.store.renew(self._engine.committer.owner, 0)  # others need not wait for it to end
+                await self._engine.store.renew(self._engine.committer.owner, 0)
         except Exception as error:
             log.warning("The lease could not be given back: %r", error)
-
-    def repeat(self, job: Callable[[], Awaitable[None]], pause: float) -> None:
-        async def forever() -> None:
-            failing = False
-            while True:
-                try:
-                    await job()
-                    failing = False
-                except Exception as error:
-                    if not failing:
-                        log.error("Background work (%s) failed, and will be tried again: %r", job.__name__, error)
-                    failing = True
-                await asyncio.sleep(min(pause or _RETRY_SECONDS, _RETRY_SECONDS) if failing else pause)
-
-        self._jobs.append(asyncio.create_task(forever()))
-
-    def _committer_stopped(self, job: asyncio.Task[None]) -> None:
-        if not job.cancelled():
-            log.critical("The committer has stopped; restart the server", exc_info=job.exception())
-            self._engine.committer.healthy = False
-            for other in self._jobs:
-                other.cancel()  # the lease ends, and other processes settle our tasks
 
     async def _renew(self) -> None:
         engine = self._engine
@@ -131,12 +100,11 @@ class Upkeep:
                 return
             if agent and (retry := kept.retry) and retry.attempt - retry.moves < agent.retries:
                 retry.attempt += 1
-                request = saved.with_message(retry.request, fold.last_said)
-                run = Run(engine, agent, head, fold, request, retry.call(head.scope), retry.answer)
+                request = saved.with_message(retry.request, fold.last_received)
+                run = HandlerRun(engine, agent, head, fold, request, retry.call(head.scope), retry.answer)
                 with suppress(TooLarge):
                     run.restore(notes, kept)
-                    run.start_again(retry, fill(pb.Task(), fold.snapshot(head.seq)))
-                    await run.journal.reply(result=False)
+                    await run.start_again(retry)
                     return
         reason = "The server that was running this task stopped."
         await engine.interrupt(head, FAILED, reason).settled

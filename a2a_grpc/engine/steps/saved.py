@@ -71,7 +71,8 @@ class Turn:
     asker: str = ""  # the step whose question was shown last, until the handler reaches that step again
     output: dict[str, int] = field(default_factory=dict)  # how often each item was given, by its checksum
     named: dict[str, str] = field(default_factory=dict)  # ids of open artifacts, by name
-    # On the steps' clock: when the latest run began, and when ctx.state was saved.
+    # On the steps' clock: when the turn began, when its latest run did, and when ctx.state was saved.
+    opened: int = 0
     began: int = 0
     saved: int = 0
     shares_contexts: bool = True  # false for a run of format 1, whose messages must be sent again just as they were
@@ -92,9 +93,13 @@ class Step:
     # Where it came in its run, by which a call without a key is told from others like it.
     follows: str = ""  # the step before it in the same branch of the handler
     in_branch: bool = False  # not in the handler's own asyncio task
+    inside: str = ""  # the step whose function made it
     state: str = ""  # a digest of ctx.state
+    delay: float = 0  # seconds of the branch's own work before it
     started: int = 0
     finished: int = 0  # not 0 once the handler has had its result
+    missed: bool = False  # it raised an error, or the handler canceled it
+    canceled_after: float | None = None  # seconds
     retired: bool = False  # no call is matched with it any more
 
     # The delegate's task.
@@ -110,7 +115,7 @@ class Step:
     @property
     def unwanted(self) -> bool:
         """Nobody will come back for its task."""
-        return self.retired or bool(self.finished)
+        return self.retired or self.missed or bool(self.finished)
 
     def note(self) -> tuple[str, bytes]:
         return STEP + self.name, orjson.dumps(self)

@@ -2,13 +2,12 @@
 
 import asyncio
 import logging
-import time
 from collections import deque
 from collections.abc import Callable
-from math import ceil
+from contextlib import AbstractContextManager, ExitStack
 from typing import Protocol
 
-from a2a_grpc.limits import COMMIT_BYTES, MERGED_EVENTS_BURST, MERGED_EVENTS_PER_SECOND, MERGED_TICK_SECONDS, MIB
+from a2a_grpc.limits import COMMIT_BYTES, MIB
 from a2a_grpc.protocol.records import Record
 from a2a_grpc.store.base import Head, Store, StoreDown, Write
 
@@ -64,19 +63,23 @@ class Committer:
     ) -> None:
         self.owner = owner  # this process, as the store knows it
         self.healthy = True
+        self.around_commits: list[Callable[[], AbstractContextManager[object]]] = []
         self._store = store
         self._on_commit = on_commit
         self._on_refusal = on_refusal  # is told where the task stands instead
         self._queue: deque[Writer] = deque()
         self._in_flight: list[Writer] = []
         self._reserved: set[str] = set()
-        self._merging_turn = float("-inf")
         self._checks = 0
         self._wakeup: asyncio.Future[None] | None = None
 
     def start(self) -> asyncio.Task[None]:
         self.loop = asyncio.get_running_loop()
-        return self.loop.create_task(self._work())
+        (task := self.loop.create_task(self._work())).add_done_callback(self._stopped)
+        return task
+
+    def _stopped(self, _: object) -> None:
+        self.healthy = False
 
     def schedule(self, writer: Writer) -> None:
         self._queue.append(writer)
@@ -84,18 +87,6 @@ class Committer:
             self._wakeup = None
             if not wakeup.cancelled():
                 wakeup.set_result(None)
-
-    def merging_delay(self) -> float:
-        """Books a turn for a write that can wait, and says how long. Nothing waits until they come thick and fast."""
-        now = time.monotonic()
-        earliest = now - MERGED_EVENTS_BURST / MERGED_EVENTS_PER_SECOND
-        self._merging_turn = max(self._merging_turn, earliest) + 1 / MERGED_EVENTS_PER_SECOND
-        if self._merging_turn <= now:
-            return 0.0
-        return ceil(self._merging_turn / MERGED_TICK_SECONDS) * MERGED_TICK_SECONDS - now
-
-    def give_back_turn(self) -> None:
-        self._merging_turn -= 1 / MERGED_EVENTS_PER_SECOND
 
     async def reserve(self, key: str) -> bool:
         """Whether a write that has just been scheduled is sure to win its retry key. Only a private store can say."""
@@ -128,7 +119,7 @@ class Committer:
             weight += write.size
         self._in_flight, self._checks = writers, -(weight // MIB)
         try:
-            results = await self._store.commit(writes)
+            results = await (self._observed(writes) if self.around_commits else self._store.commit(writes))
         except Exception as error:
             results = await self._persist(writes, error)
         self._in_flight, self.healthy = [], True
@@ -140,6 +131,12 @@ class Committer:
             writer.settle(write, stored)
             if stored:
                 self._on_commit(write, its_records)
+
+    async def _observed(self, writes: list[Write]) -> list[bool]:
+        with ExitStack() as stack:
+            for around in self.around_commits:
+                stack.enter_context(around())
+            return await self._store.commit(writes)
 
     async def check(self) -> None:
         """Notices a commit that hangs. Counting calls, not seconds, spares the commits a timer."""
@@ -160,7 +157,7 @@ class Committer:
         while True:
             await asyncio.sleep(min(_FIRST_RETRY * 2 ** min(failures, 10), _LONGEST_RETRY))
             try:
-                results = await self._store.commit(writes)
+                results = await self._observed(writes)
             except Exception:
                 if (failures := failures + 1) >= _PATIENCE:
                     self._stall()

@@ -2,11 +2,11 @@
 
 from a2a_grpc import types as pb
 from a2a_grpc.agent.schemas import read_answer
-from a2a_grpc.engine.saved import CHECKPOINT, RESULT, Step, Turn
+from a2a_grpc.engine.steps.saved import CHECKPOINT, RESULT, Step, Turn
 from a2a_grpc.protocol.fold import Fold
 from a2a_grpc.protocol.ids import digest
 from a2a_grpc.protocol.machine import WAITING
-from a2a_grpc.protocol.parts import spell
+from a2a_grpc.protocol.parts import comparable
 from a2a_grpc.protocol.wire.protojson import Json, dump_json, from_json, loads
 
 
@@ -20,7 +20,7 @@ def notes_of(fold: Fold) -> dict[str, bytes]:
     if waiting:
         parked = fold.status.state in WAITING
         question = fold.status.message if parked else _last_question(fold.history)
-        shown = digest(spell(question.parts if question else ()))
+        shown = digest(comparable(question.parts if question else ()))
         turn.asker = next((call for call in waiting if call["question"] == shown), waiting[0])["id"]
         if not parked:  # its answer had come, and its process went
             next(step for step in steps if step.name == turn.asker).answer = len(fold.history) - 1

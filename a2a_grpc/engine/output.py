@@ -17,11 +17,11 @@ from a2a_grpc.protocol.values import NOT_UNICODE
 
 class Outbox:
     __slots__ = (
-        "_chunks", "_context_id", "_reserved", "_task_id", "check", "limit", "made", "merges", "named", "notes", "open",
-        "records", "replay", "size", "state", "weight",
+        "_chunks", "_context_id", "_merges", "_reserved", "_task_id", "check", "is_closed", "limit", "made", "named",
+        "notes", "open", "records", "replay", "size", "state", "weight",
     )  # fmt: skip
 
-    def __init__(self, task_id: str, context_id: str, size: int, limit: int) -> None:
+    def __init__(self, task_id: str, context_id: str, size: int, limit: int, merges: bool) -> None:
         self._task_id, self._context_id = task_id, context_id
         self.size, self.limit = size, limit  # of the whole task
         self._reserved = 0  # of the limit, for the saved state
@@ -33,12 +33,13 @@ class Outbox:
         self.named: dict[str, str] = {}  # ids of open artifacts by name; yielded strings go to the one named ""
         self.open: dict[str, None] = {}  # ids of all open artifacts
         self.replay: Replay | None = None
-        self.merges = False
+        self._merges = merges
+        self.is_closed = False  # its last record is the run's last
         self.check: Callable[[Iterable[pb.Part]], None] | None = None  # against the skill's output schema
         self._chunks: list[str] | None = None  # of the last record, while a yielded string can join it
 
     def take(self) -> tuple[list[Record], int]:
-        if self.merges:
+        if self._merges:
             for record in self.records:
                 if isinstance(record, Text):
                     self.weight -= (len(record.chunks) - 1) * EVENT_BYTES
@@ -105,8 +106,12 @@ class Outbox:
         message = None
         if content or metadata:
             message = to_message(content or ("",), self._task_id, self._context_id, metadata)
-        self.add(Status(state, now(), message, ends_run, None, is_progress), message.ByteSize() if message else 0)
-        self.state = state
+        self.add_status(Status(state, now(), message, ends_run, None, is_progress))
+
+    def add_status(self, status: Status) -> None:
+        size = status.message.ByteSize() if status.message else 0
+        self.add(status, size if status.metadata is None else size + status.metadata.ByteSize())
+        self.state = status.state
 
     def _put_text(self, text: str) -> None:
         try:
