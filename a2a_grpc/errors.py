@@ -75,6 +75,10 @@ class ConfigurationError(Exception):
     """The server or an agent is set up wrongly. The text says how to fix it."""
 
 
+class CallerLeft(Exception):
+    """A reply could not be written, because its caller has gone."""
+
+
 class UntrustedCard(Exception):
     """The card is unsigned, was changed, or was signed by a key that is not trusted."""
 

@@ -37,15 +37,6 @@ SNAPSHOT_TAIL_BYTES = 64 * KIB
 SLICE_SECONDS = 0.002
 # An agent that keeps the loop to itself for this long is named in a warning.
 BLOCKED_SECONDS = 0.5
-# Seconds for which the backlog may stay over its limit, and the share of that limit which it is then cut back to.
-BACKLOG_PATIENCE = 1.0
-BACKLOG_SHARE_KEPT = 0.1
-# The shortest and the longest cut, in seconds. Between them, it lasts as long as the overload has.
-BACKLOG_CUT_SECONDS = 2.0, 30.0
-# Seconds without an excess after which a burst or a cut is over, and without a refusal after which an overload is.
-BACKLOG_CALM_SECONDS, BACKLOG_OVER_SECONDS = 1.0, 5.0
-# The loop, or a listener, is behind when it is this many seconds late.
-LATE_SECONDS = 0.05
 # Events a second that agents with merge_chunks send at once, in one process. Past that, their chunks wait and merge.
 MERGED_EVENTS_PER_SECOND = 4_000
 MERGED_EVENTS_BURST = 200
@@ -169,8 +160,10 @@ class Limits:
     # For each caller in each process: requests a second, and running tasks. None is no limit.
     caller_rate: float | None = None
     caller_runs: int | None = None
-    # Tasks that may stand waiting for the CPU, or for their first commit, before new tasks are refused.
-    backlog: int = 1_200
+    # Under overload, a task that has waited this long to start is refused.
+    wait: float = 0.2
+    # Tasks that may have started and not be stored yet. Further ones wait.
+    backlog: int = 500
     # Between pings on a silent SSE stream or gRPC connection.
     keep_alive: float = 15.0
     # A connection this old is asked to make way for a new one. Calls that are open on it go on.

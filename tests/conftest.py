@@ -8,7 +8,8 @@ from hypothesis import settings
 from a2a_grpc import Agent, Server
 from a2a_grpc.client.discovery import forget_cards
 from a2a_grpc.store import create_store
-from tests.support.callers import CALLERS
+from tests.support.asgi import MountedServer
+from tests.support.callers import CALLERS, GrpcCaller
 from tests.support.postgres import Pooler, Postgres
 from tests.support.process import ServerProcess
 from tests.support.programs import need
@@ -26,6 +27,8 @@ PAIRS = dict(zip(CALLERS, ["sqlite", "postgres", "memory", "postgres", "memory",
 def pytest_collection_modifyitems(items):
     def wanted(item):
         params = item.callspec.params if hasattr(item, "callspec") else {}
+        if params.get("carrier") == "asgi" and issubclass(params.get("connect", object), GrpcCaller):
+            return False
         store = PAIRS.get(params.get("connect"))
         return store is None or params.get("store_url", store) == store
 
@@ -90,14 +93,21 @@ def store_url(request):
 
 
 @pytest.fixture
-def serve(stack):
+def carrier():
+    """What carries HTTP to the servers of `serve`. A module that imports `both_carriers` as this runs over each."""
+    return "aiohttp"
+
+
+@pytest.fixture
+def serve(stack, carrier):
     """Starts a server on free ports, for an agent, a list of them, or just a handler."""
 
     async def serve(agents, store="memory", **options):
         if callable(agents):
             handler, agents = agents, Agent("Test", "An agent under test")
             agents.handler(handler)
-        server = Server(agents, store=store, **{"grpc": "127.0.0.1:0", "http": "127.0.0.1:0", **options})
+        kind = MountedServer if carrier == "asgi" else Server
+        server = kind(agents, store=store, **{"grpc": "127.0.0.1:0", "http": "127.0.0.1:0", **options})
         await server.start()
         stack.push_async_callback(server.stop, 0)
         return server

@@ -15,6 +15,7 @@ from a2a_grpc import Agent, Artifact, InputRequired, Limits, PermissionDenied
 from a2a_grpc import types as pb
 from a2a_grpc.limits import MAX_NESTING, MIB
 from a2a_grpc.protocol.wire.status import status_bytes, status_text
+from tests.support.asgi import both_carriers as carrier  # noqa: F401
 from tests.support.callers import GrpcCaller, JsonRpcCaller, message
 from tests.support.tasks import collect, output, refused, state
 

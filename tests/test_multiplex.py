@@ -38,8 +38,8 @@ def start(serve, stack):
 @pytest.fixture
 def carried(monkeypatch):
     """Counts the calls that came on a shared stream."""
-    calls, invoke = [], a2a_grpc.rpc.multiplex.invoke
-    monkeypatch.setattr("a2a_grpc.rpc.multiplex.invoke", lambda *arguments: calls.append(1) or invoke(*arguments))
+    calls, rpc = [], a2a_grpc.rpc.multiplex.Rpc
+    monkeypatch.setattr("a2a_grpc.rpc.multiplex.Rpc", lambda *arguments: calls.append(1) or rpc(*arguments))
     return calls
 
 

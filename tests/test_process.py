@@ -106,11 +106,11 @@ def test_both_import_orders_with_the_official_sdk(order):
 _ALLOCATES = """
 import asyncio, psutil, time
 from concurrent.futures import ThreadPoolExecutor
-from a2a_grpc.server import allocator
+from a2a_grpc.server import process as allocator
 
 async def main():
     allocator.FREED_SECONDS = 0.01
-    working, memory = asyncio.create_task(allocator.reuse_freed_memory()), psutil.Process().memory_info
+    working, memory = asyncio.create_task(allocator._reuse_freed_memory()), psutil.Process().memory_info
     await asyncio.sleep(0)
     before = memory().rss
     [b"x" * 20_000_000 for _ in range(5)]

@@ -7,6 +7,7 @@ import pytest
 
 from a2a_grpc import Agent, Artifact, Completed, Extension, Failed, File, InputRequired, Progress, Rejected
 from examples import poet
+from tests.support.asgi import both_carriers as carrier  # noqa: F401
 from tests.support.tasks import chunks, collect, output, reaches, refused, state, status_text, streamed_output, text
 
 

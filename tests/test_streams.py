@@ -11,6 +11,7 @@ from a2a_grpc import types as pb
 from a2a_grpc.auth.call import Call
 from a2a_grpc.limits import MIB
 from a2a_grpc.protocol.wire.formats import PROTOBUF
+from tests.support.asgi import both_carriers as carrier  # noqa: F401
 from tests.support.callers import JsonRpcCaller, RestCaller
 from tests.support.tasks import chunks, collect, eventually, output, reaches, refused, state, streamed_output
 

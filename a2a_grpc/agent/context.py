@@ -76,6 +76,11 @@ class Request:
         """HTTP headers or gRPC metadata, by lower-case name. They are never stored, so a retry has none."""
         return self.call.headers
 
+    @property
+    def request_state(self) -> Mapping[str, Any]:
+        """What the application that hosts the server has attached to the request. It is never stored either."""
+        return self.call.state
+
 
 @dataclass(frozen=True, slots=True)
 class Cancellation:

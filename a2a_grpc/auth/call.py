@@ -35,11 +35,15 @@ class Entrance(NamedTuple):
 
 @dataclass(slots=True)
 class Call:
+    """One request, apart from its body. Authenticators and the scope hook are given it."""
+
     headers: Mapping[str, str] = field(repr=False)  # looked up by lower-case name
     version: str = "1.0"
     agent_id: str = ""  # when the URL names one
     source: Any = field(default=None, repr=False)  # the binding's own object, for its subclass; gone after the gate
-    entrance: Entrance | None = None  # of a request for a card
+    state: Mapping[str, Any] = field(
+        default_factory=dict, repr=False
+    )  # what a host application attached to the request
 
     # The service fills these in.
     tenant: str = ""
@@ -47,7 +51,13 @@ class Call:
     scope: str = ""  # whose tasks the call may see
     extensions: tuple[str, ...] = ()  # asked for by the caller and known to the agent
     vouched_for: str = ""  # the agent whose schemes found the principal
+    task_id: str = ""  # once the call is known to be about one
     origin: str = ""  # an anonymous caller's address, when callers have limits
+
+    @property
+    def reached_agent(self) -> str:
+        """Its id, or "" if the call was refused before it reached one."""
+        return self.scope and agent_of(self.scope)
 
     def caller(self) -> str:
         """Whose limits the call counts against."""
@@ -66,6 +76,9 @@ class Call:
     def query(self, name: str) -> str:
         """A parameter of the URL. gRPC has none, so there it is metadata."""
         return self.headers.get(name.lower(), "")
+
+    def entrance(self) -> Entrance | None:
+        return None
 
     def all_headers(self, name: str) -> list[str]:
         return [self.headers[name]] if name in self.headers else []

@@ -57,7 +57,7 @@ class Cards:
     def card(self, agent: Agent, entrance: Entrance | None = None) -> pb.AgentCard:
         return self._build(agent, self.site.addresses(entrance))
 
-    async def extended(self, agent: Agent, call: Call) -> pb.AgentCard:
+    async def extended(self, agent: Agent, call: Call, entrance: Entrance | None) -> pb.AgentCard:
         if agent.card_hook is None:
             # 1.0 keeps the error for a missing card to agents that declare one. 0.3 has no other.
             refusal = NoExtendedCard if call.version == LEGACY else UnsupportedOperation
@@ -66,7 +66,7 @@ class Cards:
             public, agent = agent, replace(agent, **changes)
             agent.card_hook, agent.defers_task = public.card_hook, public.defers_task  # which `replace` resets
             agent.reply_hook = public.reply_hook
-        return self.card(agent, call.entrance)
+        return self.card(agent, entrance)
 
     def document(self, agent: Agent, entrance: Entrance | None, *, grpc: bool, legacy_fields: bool) -> bytes:
         """The public card, as it is served. The same signatures hold with and without the 0.3 fields."""

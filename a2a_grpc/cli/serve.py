@@ -64,7 +64,8 @@ def serve(
     keep_waiting: Annotated[float, _time("keep-waiting", "Longest wait for an answer.")] = _DEFAULT.keep_waiting,
     lease: Annotated[float, _time("lease", "Silence after which a process counts as dead.")] = _DEFAULT.lease,
     grace: Annotated[float, _time("grace", "Time for runs to end after SIGTERM.")] = _DEFAULT.grace,
-    backlog: Annotated[int, _limit("max-backlog", "Waiting calls that count as overload.")] = _DEFAULT.backlog,
+    wait: Annotated[float, _time("max-wait", "Under overload, the longest wait to start a task.")] = _DEFAULT.wait,
+    backlog: Annotated[int, _limit("max-backlog", "Most tasks waiting for their first commit.")] = _DEFAULT.backlog,
     keep_alive: Annotated[float, _time("keep-alive", "Time between pings on a silent stream.")] = _DEFAULT.keep_alive,
     connection_age: Annotated[
         float, _time("connection-age", "Age at which clients are asked to reconnect.")
@@ -92,11 +93,11 @@ def serve(
 ) -> None:
     """Serve agents over gRPC and HTTP."""
     options = dict(locals())  # each worker calls this function again with them
-    from a2a_grpc.server.supervisor import Link
+    from a2a_grpc.server.supervisor import SupervisorPipe
     from a2a_grpc.telemetry import logs
 
     logs.configure(log_format, log_level)
-    if (workers > 1 or reload) and not Link.current:
+    if (workers > 1 or reload) and not SupervisorPipe.current:
         from a2a_grpc.server.workers import run_workers
 
         if workers > 1 and store == "memory":
@@ -133,7 +134,7 @@ def serve(
         metrics=None if metrics == "off" else metrics,
         tracing=tracing,
         log_ids=log_format == "json",
-        share_ports=Link.current is not None,
+        share_ports=SupervisorPipe.current is not None,
     )
     with ExitStack() as running:
         if tracing:

@@ -13,7 +13,6 @@ from a2a_grpc.agent.agent import Agent
 from a2a_grpc.agent.content import to_message
 from a2a_grpc.agent.schemas import read_answer
 from a2a_grpc.auth.call import Call, agent_of
-from a2a_grpc.engine.backlog import Backlog
 from a2a_grpc.engine.commit import Committer, OneWrite
 from a2a_grpc.engine.jobs import Jobs
 from a2a_grpc.engine.pacing import Pacer
@@ -21,7 +20,7 @@ from a2a_grpc.engine.phases import CLOSING
 from a2a_grpc.engine.reading import current, fill, find, read_notes
 from a2a_grpc.engine.run import HandlerRun
 from a2a_grpc.engine.steps.saved import CHECKPOINT, Saved
-from a2a_grpc.engine.streams import Feeds, Stream, TaskStream
+from a2a_grpc.engine.streams import EventStream, Feeds, TaskStream
 from a2a_grpc.errors import (
     A2AError,
     InvalidParams,
@@ -87,12 +86,16 @@ class Engine:
         self._by_caller = RunsByCaller(limits.caller_runs) if limits.caller_runs else None
         self.active: set[HandlerRun] = set() if self._by_caller is None else self._by_caller
         self.owned: dict[str, HandlerRun] = {}
-        self.backlog = Backlog(limits.backlog, lambda: len(self.active) - len(self.owned) - self.deferred)
         self.deferred, self.pacer = 0, Pacer()
         self.around_runs: list[Callable[[HandlerRun], AbstractContextManager[object]]] = []
         self.jobs = Jobs(agents, store, limits, self.committer.owner)
         self.accepting = self.drained = False
         self.hurried = False  # cuts a drain's grace period short
+
+    @property
+    def unstored(self) -> int:
+        """Runs that wait for their first commit. In an outage they hold up nobody: new tasks are refused for that."""
+        return max(len(self.active) - len(self.owned) - self.deferred, 0) if self.committer.healthy else 0
 
     async def send(self, submission: Submission) -> Snapshot | pb.Message:
         run, wait = await self._prepare(submission), submission.waits
@@ -108,7 +111,7 @@ class Engine:
         scope = submission.call.scope
         return await self._result(scope, task_id) if wait else current(await find(self.store, scope, task_id))
 
-    async def stream(self, submission: Submission) -> Stream:
+    async def stream(self, submission: Submission) -> EventStream:
         """The task, and its events until this run ends."""
         run, history_length = await self._prepare(submission), submission.history_length
         if isinstance(run, HandlerRun):
@@ -122,7 +125,7 @@ class Engine:
                 raise
             stream.close()
             if run.declined_with is not None:
-                return Stream(pb.StreamResponse(message=_direct(run.declined_with)))
+                return EventStream(pb.StreamResponse(message=_direct(run.declined_with)))
             run = await self._winner(submission)
         stream, stored = await self._follow(submission.call.scope, run, one_run=True)
         return _opened(stream, current(stored), history_length)
@@ -181,7 +184,6 @@ class Engine:
             raise NotAccepted(StoreDown().message, retry_after=1)
         if len(self.active) >= self.limits.runs:
             raise Overloaded(f"the server is at its limit of {self.limits.runs} running tasks", retry_after=1)
-        self.backlog.admit()
 
     async def _prepare(self, submission: Submission) -> HandlerRun | str:
         """A run that is ready to start, or the id of the task that an earlier copy of this request went to."""
@@ -192,8 +194,6 @@ class Engine:
         if submission.agent.defers_task and (earlier := await self._repeated(submission)):
             return earlier
         try:
-            if self.backlog.queueing:
-                await self.backlog.turn()
             if message.task_id:
                 stored = await find(self.store, scope, message.task_id)
                 head, fold = stored.head, Fold.restore(stored.snapshot, stored.tail)

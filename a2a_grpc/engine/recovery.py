@@ -55,7 +55,6 @@ class Recovery:
             scheduler.repeat(self._watch, 0)
             scheduler.repeat(self._poll, _POLL_SECONDS)
             scheduler.repeat(engine.committer.check, CHECK_SECONDS)
-        scheduler.repeat(engine.backlog.work, 0)
 
     async def give_back_lease(self) -> None:
         """So that others need not wait for it to end."""

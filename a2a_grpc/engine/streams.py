@@ -3,19 +3,63 @@
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Collection
+from functools import lru_cache
 from typing import Self
 
 from a2a_grpc import types as pb
-from a2a_grpc.engine.batch import Batch
 from a2a_grpc.errors import Overloaded, Unavailable
 from a2a_grpc.limits import READER_BYTES
 from a2a_grpc.protocol.machine import TERMINAL, WAITING
-from a2a_grpc.protocol.records import Record, decode
-from a2a_grpc.protocol.wire.formats import Format
+from a2a_grpc.protocol.records import Output, Record, Status, Text, count, decode, text_event
+from a2a_grpc.protocol.wire.formats import PLACEHOLDER, ChunkEncoder, Format
 from a2a_grpc.store.base import Head, Store
 
 
-class Stream:
+class Batch:
+    """The records of one commit as events, encoded once for each format however many streams want them."""
+
+    __slots__ = ("_encoded", "context_id", "first", "last", "records", "task_id", "weight")
+
+    def __init__(self, task_id: str, context_id: str, last: int, records: list[Record], weight: int) -> None:
+        self.task_id, self.context_id, self.records, self.weight = task_id, context_id, records, weight
+        self.first, self.last = last - count(records) + 1, last
+        self._encoded: dict[Format, list[bytes]] = {}
+
+    @property
+    def closing_status(self) -> Status | None:
+        """A status that pauses or ends a run is always the last record of its commit."""
+        last = self.records[-1]
+        return last if isinstance(last, Status) else None
+
+    def encode(self, form: Format) -> list[bytes]:
+        events = self._encoded.get(form)
+        if events is None:
+            events = self._encoded[form] = []
+            for record in self.records:
+                if isinstance(record, Text):
+                    events += self._encode_text(record, form)
+                elif isinstance(record, (Status, Output)):
+                    events.append(form.encode(record.event(self.task_id, self.context_id)))
+        return events
+
+    def _encode_text(self, text: Text, form: Format) -> list[bytes]:
+        ids, chunks = (self.task_id, self.context_id, text.artifact_id), text.chunks
+        if len(chunks) == 1 and (text.opens or text.closes):
+            return [form.encode(text_event(*ids, chunks[0], text.opens, text.closes))]
+        events = _chunk_encoder(form, *ids)(chunks[text.opens : len(chunks) - text.closes])
+        if text.opens:
+            events.insert(0, form.encode(text_event(*ids, chunks[0], True, False)))
+        if text.closes:
+            events.append(form.encode(text_event(*ids, chunks[-1], False, True)))
+        return events
+
+
+@lru_cache(maxsize=4096)
+def _chunk_encoder(form: Format, task_id: str, context_id: str, artifact_id: str) -> ChunkEncoder:
+    return form.chunk_encoder(text_event(task_id, context_id, artifact_id, PLACEHOLDER, False, False))
+
+
+class EventStream:
     """A stream of one event. Whoever opens a stream must close it, as `with` does."""
 
     __slots__ = ("finished", "opening")
@@ -42,7 +86,7 @@ class Stream:
         self.close()
 
 
-class TaskStream(Stream):
+class TaskStream(EventStream):
     """The Task, then its events from `cursor` on."""
 
     __slots__ = ("_feed", "_inbox", "_nudged", "_one_run", "_parked_at", "_recheck", "_waiter", "_weight", "cursor")

@@ -29,7 +29,7 @@ def server_options(limits: Limits, *, share_port: bool = False) -> list[tuple[st
         # By default grpc cancels calls once a burst leaves 1,000 waiting for the loop.
         ("grpc.server.max_pending_requests", calls),
         ("grpc.server.max_pending_requests_hard_limit", calls),
-        # It also cancels one that has waited for 30 s. The engine's backlog refuses calls with a better status.
+        # It also cancels one that has waited for 30 s. Admission refuses calls with a better status.
         ("grpc.server_max_unrequested_time_in_server", 3600),
         # Pings find dead peers, and show a proxy that a silent connection is in use.
         ("grpc.keepalive_time_ms", _milliseconds(limits.keep_alive)),

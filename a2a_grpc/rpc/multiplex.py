@@ -10,20 +10,19 @@ from a2a_grpc.errors import A2AError, MethodNotFound, Overloaded
 from a2a_grpc.limits import MULTIPLEX_CALLS
 from a2a_grpc.protocol.wire.dialects import DIALECTS, GRPC
 from a2a_grpc.protocol.wire.multiplex import METHOD, SERVICE, Outgoing
-from a2a_grpc.protocol.wire.operations import CURRENT
+from a2a_grpc.protocol.wire.operations import CURRENT, check_version
 from a2a_grpc.protocol.wire.protobuf import parse
 from a2a_grpc.protocol.wire.status import status_bytes
-from a2a_grpc.rpc.call import GrpcCall
-from a2a_grpc.rpc.handlers import RpcContext, abort, invoke, read_call
-from a2a_grpc.service.service import Service, public_error
+from a2a_grpc.rpc.handlers import GrpcCall, Rpc, RpcContext, abort, read_headers
+from a2a_grpc.service.dispatch import Dispatcher
 
 _UNARY = {name: method for name, method in DIALECTS[GRPC, CURRENT].methods.items() if method.events is None}
 
 
-def add_multiplex(server: grpc.aio.Server, service: Service) -> None:
+def add_multiplex(server: grpc.aio.Server, dispatcher: Dispatcher) -> None:
     async def carry(_: object, context: RpcContext) -> None:
         try:
-            await _Lane(service, context).serve()
+            await _Lane(dispatcher, context).serve()
         except A2AError as error:
             await abort(context, error)
 
@@ -32,9 +31,10 @@ def add_multiplex(server: grpc.aio.Server, service: Service) -> None:
 
 
 class _Lane:
-    def __init__(self, service: Service, context: RpcContext) -> None:
-        self._service, self._context = service, context
-        self._headers = dict(read_call(context, CURRENT, (CURRENT,)).headers)
+    def __init__(self, dispatcher: Dispatcher, context: RpcContext) -> None:
+        self._dispatcher, self._context = dispatcher, context
+        self._headers = read_headers(context)
+        check_version(self._headers.get("a2a-version", ""), (CURRENT,))
         self._replies = Outgoing[Reply]()
         self._calls: set[asyncio.Task[None]] = set()
         self._unanswered = 0
@@ -72,11 +72,10 @@ class _Lane:
         try:
             if (method := _UNARY.get(request.method)) is None:
                 raise MethodNotFound(f"there is no unary method {request.method[:80]!a}")
-            reply.body = method.response.write(await invoke(self._service, method, request.body, call))
+            reply.body = await self._dispatcher.dispatch(call, request.body, Rpc(method, call, self._context))
             if call.extensions:
                 reply.extensions.extend(call.extensions)
-        except Exception as exception:
-            error = public_error(exception)
+        except A2AError as error:
             reply.status = status_bytes(error)
             reply.challenges.extend(error.challenges)
         self._replies.put(reply)

@@ -1,21 +1,14 @@
 """The sockets that a server opens for itself."""
 
 import asyncio
-from collections.abc import Callable
 from contextlib import AsyncExitStack
 
-from aiohttp import web
-
 from a2a_grpc.auth.tls import Certificates, Tls
-from a2a_grpc.engine.backlog import Backlog
 from a2a_grpc.engine.scheduler import Scheduler
-from a2a_grpc.limits import DAY, FAREWELL_SECONDS, LAME_DUCK_SECONDS, LATE_SECONDS, TLS_RELOAD_SECONDS
+from a2a_grpc.limits import DAY, FAREWELL_SECONDS, LAME_DUCK_SECONDS, TLS_RELOAD_SECONDS, Limits
 from a2a_grpc.rpc.listener import AddServices, GrpcListener
-from a2a_grpc.rpc.queue import watch_queue
 from a2a_grpc.server.address import Address
-from a2a_grpc.service.service import Service
-from a2a_grpc_bridge.direct import Direct
-from a2a_grpc_bridge.listener import HttpListener
+from a2a_grpc_bridge.on_aiohttp import Answer, HttpListener
 
 
 class Listeners:
@@ -47,37 +40,25 @@ class Listeners:
         return " and ".join(str(address) if address.path else url for address, url in urls if address)
 
     async def open(
-        self,
-        service: Service,
-        add_services: AddServices,
-        backlog: Backlog,
-        http_app: Callable[[], tuple[web.Application, Direct]],
-        metrics_app: Callable[[], web.Application],
-        cleanup: AsyncExitStack,
+        self, limits: Limits, add_services: AddServices, http: Answer, metrics: Answer, cleanup: AsyncExitStack
     ) -> None:
         if self.grpc:
             self.grpc.check_vacant()
-            self._grpc = listener = GrpcListener(service.limits, add_services, share_port=self._share_ports)
+            self._grpc = listener = GrpcListener(limits, add_services, share_port=self._share_ports)
             cleanup.push_async_callback(listener.stop, FAREWELL_SECONDS)
             port = listener.bind(str(self.grpc), self._tls.for_grpc() if self._tls else None)
             self.grpc = self.grpc._replace(port=port)
-            watch_queue(listener.server, backlog, cleanup)
             await listener.start()
         if self.http:
-            self.http = await self._open_http(self.http, *http_app(), self._tls, cleanup)
+            self.http = await self._open_http(self.http, http, self._tls, cleanup)
         if self.metrics:  # never with TLS, so that probes and scrapers need no certificate
-            self.metrics = await self._open_http(self.metrics, metrics_app(), None, None, cleanup)
+            self.metrics = await self._open_http(self.metrics, metrics, None, cleanup)
 
     async def _open_http(
-        self,
-        address: Address,
-        app: web.Application,
-        direct: Direct | None,
-        tls: Certificates | None,
-        cleanup: AsyncExitStack,
+        self, address: Address, answer: Answer, tls: Certificates | None, cleanup: AsyncExitStack
     ) -> Address:
         address.check_vacant()
-        self._http.append(listener := HttpListener(app, direct, FAREWELL_SECONDS))
+        self._http.append(listener := HttpListener(answer, FAREWELL_SECONDS))
         cleanup.push_async_callback(listener.stop)
         port = await listener.start(*address, tls.for_http() if tls else None, share_port=self._share_ports)
         return address._replace(port=port)
@@ -87,7 +68,6 @@ class Listeners:
             scheduler.repeat(self._tls.reload, TLS_RELOAD_SECONDS)
         for listener in self._http:
             scheduler.repeat(listener.age_connections, connection_age / 2)
-            scheduler.repeat(listener.accept_waiting, LATE_SECONDS)
 
     async def send_clients_away(self) -> None:
         """A client that kept its connection would be refused here for the whole drain, with other replicas ready."""

@@ -1,8 +1,9 @@
 """Joins agents, a store and the bindings into one server."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from contextlib import AsyncExitStack
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import grpc as grpcio
@@ -32,25 +33,29 @@ from a2a_grpc.protocol.wire.operations import CURRENT, VERSIONS
 from a2a_grpc.rpc.handlers import add_service
 from a2a_grpc.rpc.listener import server_options
 from a2a_grpc.rpc.multiplex import add_multiplex
-from a2a_grpc.server.address import Address
-from a2a_grpc.server.exposure import check_exposure
+from a2a_grpc.server.address import Address, check_exposure
 from a2a_grpc.server.listeners import Listeners
+from a2a_grpc.service.admission import Admission
+from a2a_grpc.service.dispatch import Dispatcher
 from a2a_grpc.service.service import Service
 from a2a_grpc.service.webhooks import Webhooks
 from a2a_grpc.store import create_store
 from a2a_grpc.store.base import Store
 from a2a_grpc.telemetry import require
+from a2a_grpc.telemetry.logs import label_call, label_run
 from a2a_grpc.telemetry.watchdog import watchdog
 from a2a_grpc_bridge.access import Access, HostGuard
-from a2a_grpc_bridge.app import add_routes
-from a2a_grpc_bridge.direct import Direct
-from a2a_grpc_bridge.probes import add_metrics, add_probes
+from a2a_grpc_bridge.messages import Reply, Request, plain
+from a2a_grpc_bridge.on_aiohttp import add_routes
+from a2a_grpc_bridge.on_asgi import Asgi
+from a2a_grpc_bridge.routes import Routes
 
 if TYPE_CHECKING:
     from a2a_grpc.auth.jose import KeySource
     from a2a_grpc.cards.signer import Signer
 
 _DEFAULT_PUSH = Push()
+_PROBES = ("/healthz", "/readyz")
 
 
 class Server:
@@ -100,44 +105,51 @@ class Server:
         self._recovery, self._scheduler = Recovery(engine), Scheduler()
         self._sender = Sender(engine.store, push, engine.limits.lease) if push else None
         self.service = Service(engine, self.cards, Webhooks(engine.store, self._sender) if self._sender else None)
+        self._dispatcher = Dispatcher(self.service, Admission(engine), versions)
         self._add_telemetry(tracing=tracing, log_ids=log_ids)
         self._cleanup = AsyncExitStack()
 
     def _add_telemetry(self, *, tracing: bool, log_ids: bool) -> None:
         """Each part is imported only if it is wanted."""
+        interceptors, around_runs = self._dispatcher.interceptors, self._engine.around_runs
         if self.listeners.metrics:
             require("metrics", "prometheus_client")
             from a2a_grpc.telemetry.metrics import Metrics
 
-            self._metrics = Metrics(self.service, self._engine, lambda: self.ready)
+            self._metrics = Metrics(self._dispatcher, self._engine, lambda: self.ready)
         if tracing:
             require("tracing", "opentelemetry.trace")
-            from a2a_grpc.telemetry.tracing import add_spans
+            from a2a_grpc.telemetry.tracing import trace_call, trace_run
 
-            add_spans(self.service, self._engine)
+            interceptors.append(trace_call)
+            around_runs.append(trace_run)
         if log_ids:
-            from a2a_grpc.telemetry.labels import label_logs
-
-            label_logs(self.service, self._engine)
+            interceptors.append(label_call)
+            around_runs.append(label_run)
 
     @property
     def grpc_address(self) -> str:
+        """HOST:PORT, with the true port once the server has started. Like the URLs, it is empty if that is off."""
         return str(self.listeners.grpc or "")
 
     @property
     def grpc_url(self) -> str:
+        """For `connect`."""
         return self.listeners.grpc_url
 
     @property
     def http_url(self) -> str:
+        """The base URL of the card, JSON-RPC and REST."""
         return self.listeners.http_url
 
     @property
     def metrics_url(self) -> str:
+        """For Prometheus to scrape."""
         return self.listeners.metrics_url
 
     @property
     def ready(self) -> bool:
+        """Whether it takes new tasks: it has started, its store answers, and it is not draining."""
         return self._engine.accepting and self._recovery.healthy
 
     def card(self, agent_id: str = "") -> pb.AgentCard:
@@ -151,32 +163,43 @@ class Server:
         return server_options(self.service.limits)
 
     def add_to_grpc(self, server: grpcio.aio.Server, address: str = "") -> None:
-        """Give the HOST:PORT that your server listens on, and cards will list it."""
-        add_service(server, self.service, self.cards.versions)
+        """Adds the services to a server of yours. Give the HOST:PORT that it listens on, and cards will list it."""
+        add_service(server, self._dispatcher)
         if self.cards.multiplex:
-            add_multiplex(server, self.service)
+            add_multiplex(server, self._dispatcher)
         if address:
             self._site.grpc_address = str(Address.parse(address))
 
     def add_to_app(self, app: web.Application, prefix: str = "") -> None:
-        self._add_routes(app, prefix, loopback=False)
+        """Adds the card, JSON-RPC and REST to an aiohttp application of yours."""
+        add_routes(app, self._make_routes(loopback=False), check_prefix(prefix))
 
-    def _add_routes(self, app: web.Application, prefix: str, *, loopback: bool) -> Direct:
+    @cached_property
+    def asgi(self) -> Asgi:
+        """The card, JSON-RPC and REST as an ASGI application, to mount in FastAPI or Starlette or to serve alone."""
+        return Asgi(self._make_routes(loopback=False), self)
+
+    def _make_routes(self, *, loopback: bool) -> Routes:
         hosts = self._access.hosts
         guard = HostGuard({*hosts, split_url(self._site.public_url).host}) if loopback or hosts else None
-        return add_routes(app, self.service, self.cards, self._access, check_prefix(prefix), self._mastra_prefix, guard)
+        return Routes(self._dispatcher, self.cards, self._access, guard, self._mastra_prefix)
 
-    def _http_app(self) -> tuple[web.Application, Direct]:
-        add_probes(app := web.Application(), lambda: self.ready)
-        address = self.listeners.http
-        return app, self._add_routes(app, "", loopback=bool(address and not address.path and is_local(address.host)))
+    def _answer_http(self, request: Request) -> Awaitable[Reply | None]:
+        return self._answer_probe(request) if request.path in _PROBES else self._routes.answer(request)
 
-    def _metrics_app(self) -> web.Application:
-        add_probes(app := web.Application(), lambda: self.ready)
-        add_metrics(app, self._metrics.page)
-        return app
+    async def _answer_probe(self, request: Request) -> Reply:
+        """For an orchestrator, so with any Host and no credentials."""
+        if request.path == "/healthz":
+            return plain("alive")
+        return plain("ready") if self.ready else plain("not ready", 503)
+
+    async def _answer_metrics(self, request: Request) -> Reply:
+        if request.path == "/metrics":
+            return Reply(await self._metrics.page(), [("Content-Type", "text/plain; version=0.0.4; charset=utf-8")])
+        return await self._answer_probe(request) if request.path in _PROBES else plain("404: Not Found", 404)
 
     async def start(self) -> None:
+        """Opens the store and the listeners."""
         engine, scheduler, listeners = self._engine, self._scheduler, self.listeners
         if engine.drained:
             raise ConfigurationError("a Server that has stopped cannot start again; make a new one")
@@ -189,15 +212,16 @@ class Server:
             cleanup.push_async_callback(scheduler.stop)
 
             # Bound before the engine starts, so that a server which cannot listen adopts no tasks.
-            await listeners.open(
-                self.service, self.add_to_grpc, engine.backlog, self._http_app, self._metrics_app, cleanup
-            )
+            if http := listeners.http:
+                self._routes = self._make_routes(loopback=not http.path and is_local(http.host))
+            await listeners.open(engine.limits, self.add_to_grpc, self._answer_http, self._answer_metrics, cleanup)
             if listeners.http and not listeners.http.path:  # a Unix socket is no address for a card
                 self._site.http_url = self.http_url
             if listeners.grpc and not listeners.grpc.path:
                 self._site.grpc_address = self.grpc_address
 
             await self._recovery.start(scheduler)
+            self._dispatcher.started = True
             await self._report_health()
             scheduler.repeat(self._report_health, 0.5)
             listeners.keep_up(scheduler, engine.limits.connection_age)
@@ -219,6 +243,7 @@ class Server:
         await self._engine.drain(self.service.limits.grace if grace is None else grace)
         self._engine.feeds.close("the server is shutting down")
         await asyncio.sleep(0)
+        self._dispatcher.started = False
         await self._cleanup.aclose()
         leaving.cancel()
 

@@ -26,16 +26,16 @@ _STEADY_SECONDS = 30.0
 _LAST_SECONDS = 10.0
 
 
-class Link:
+class SupervisorPipe:
     """A worker's end of the pipe to its supervisor."""
 
-    current: ClassVar["Link | None"] = None  # None unless this process is a worker
+    current: ClassVar["SupervisorPipe | None"] = None  # None unless this process is a worker
 
     def __init__(self, pipe: Connection) -> None:
         self._pipe = pipe
         self.cut = Future[None]()  # the supervisor has died, or will not wait out the grace period
         self.cut.set_running_or_notify_cancel()  # so that nobody who waits for it can cancel it
-        threading.Thread(target=self._stop_when_cut, name="a2a-link", daemon=True).start()
+        threading.Thread(target=self._stop_when_cut, name="a2a-supervisor", daemon=True).start()
 
     def report(self, news: str | ConfigurationError) -> None:
         with suppress(OSError):
@@ -51,11 +51,11 @@ class Link:
 
 def _work(serve: Callable[[], None], pipe: Connection) -> None:
     signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C reaches the whole group, and is the supervisor's to act on
-    link = Link.current = Link(pipe)
+    supervisor = SupervisorPipe.current = SupervisorPipe(pipe)
     try:
         serve()
     except ConfigurationError as error:
-        link.report(error)
+        supervisor.report(error)
         sys.exit(2)
 
 

@@ -1,19 +1,20 @@
 """Decides which agent a call is for, who is calling, and whose tasks it may see."""
 
 import inspect
+from collections import OrderedDict
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
 from hashlib import sha256
+from time import monotonic
 
 from a2a_grpc.agent.agent import Agent
 from a2a_grpc.auth.call import Call, Principal, make_scope
 from a2a_grpc.auth.guard import Guard
-from a2a_grpc.errors import A2AError, ExtensionRequired, InvalidParams, PermissionDenied
+from a2a_grpc.errors import A2AError, ExtensionRequired, InvalidParams, Overloaded, PermissionDenied
 from a2a_grpc.limits import MAX_ID_LENGTH, Limits
 from a2a_grpc.protocol.validate import check_id
 from a2a_grpc.protocol.wire.operations import LEGACY
-from a2a_grpc.service.quotas import RateLimit
 
 
 @lru_cache(maxsize=1024)
@@ -21,6 +22,25 @@ def _scope(agent_id: str, tenant: str, owner: str) -> str:
     if len(owner) > MAX_ID_LENGTH or not owner.isprintable():  # an index takes only so much, and only valid text
         owner = sha256(owner.encode(errors="surrogatepass")).hexdigest()
     return make_scope(agent_id, tenant, owner)
+
+
+class RateLimit:
+    """A caller may spend one second's worth of requests at once. Only those who have spent some are remembered."""
+
+    def __init__(self, per_second: float) -> None:
+        self._rate, self._cost = per_second, 1 / per_second
+        self._burst = max(1.0 - self._cost, 0.0) + 1e-6
+        self._paid_until: OrderedDict[str, float] = OrderedDict()
+
+    def charge(self, caller: str) -> None:
+        now, paid = monotonic(), self._paid_until
+        while paid and next(iter(paid.values())) <= now:
+            paid.popitem(last=False)
+        until = max(paid.get(caller, now), now)
+        if (wait := until - now - self._burst) > 0:
+            raise Overloaded(f"the limit for one caller is {self._rate:g} requests a second", retry_after=wait + 0.001)
+        paid[caller] = until + self._cost
+        paid.move_to_end(caller)
 
 
 class Gate:
@@ -60,7 +80,7 @@ class Gate:
         guard = self._guards.get(agent.id)
         return await guard.authenticate(call) if guard else None
 
-    async def screen(self, call: Call) -> None:
+    async def authenticate_early(self, call: Call) -> None:
         """Refuses, before its body is read, a call that no agent it could be for would let in."""
         agent_ids = [call.agent_id] if call.agent_id else list(self._agents)
         if not all(agent_id in self._guards for agent_id in agent_ids):

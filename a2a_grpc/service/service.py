@@ -1,6 +1,5 @@
 """The eleven operations, on protobuf messages. They raise A2AError for whatever a caller got wrong."""
 
-import logging
 from functools import partial
 
 from google.protobuf.empty_pb2 import Empty
@@ -15,8 +14,15 @@ from a2a_grpc.cards.catalog import Cards
 from a2a_grpc.engine import listing, reading
 from a2a_grpc.engine.engine import Engine, Submission
 from a2a_grpc.engine.failures import report_failure
-from a2a_grpc.engine.streams import Stream
-from a2a_grpc.errors import A2AError, InternalError, InvalidParams, PushNotSupported, UnsupportedOperation
+from a2a_grpc.engine.streams import EventStream
+from a2a_grpc.errors import (
+    InternalError,
+    InvalidParams,
+    PermissionDenied,
+    PushNotSupported,
+    Unauthenticated,
+    UnsupportedOperation,
+)
 from a2a_grpc.limits import DEFAULT_PAGE_SIZE
 from a2a_grpc.protocol import validate
 from a2a_grpc.protocol.ids import new_id
@@ -25,27 +31,15 @@ from a2a_grpc.service.intake import check_input_modes, retry_key
 from a2a_grpc.service.webhooks import Webhooks
 from a2a_grpc.store.base import Query
 
-log = logging.getLogger("a2a_grpc")
-
-
-def public_error(error: Exception) -> A2AError:
-    """What a binding tells the caller about an exception from the service."""
-    if isinstance(error, A2AError):
-        return error
-    reference = new_id()
-    log.error("A request failed; reference %s", reference, exc_info=error)
-    return InternalError(f"the server failed; its log has the details, under reference {reference}")
-
 
 class Service:
     def __init__(self, engine: Engine, cards: Cards, push: Webhooks | None) -> None:
         self.agents = engine.agents
         self.limits = engine.limits
-        self.durable = engine.store.shared
         self.push = push
         self._engine, self._cards = engine, cards
         self._gate = Gate(engine.agents, engine.limits)
-        self.screen = self._gate.screen
+        self.authenticate_early = self._gate.authenticate_early
 
     async def send_message(self, request: pb.SendMessageRequest, call: Call) -> pb.SendMessageResponse:
         submission = await self._receive(request, call)
@@ -58,10 +52,10 @@ class Service:
         reading.fill(response.task, snapshot, submission.history_length)
         return response
 
-    async def send_streaming_message(self, request: pb.SendMessageRequest, call: Call) -> Stream:
+    async def send_streaming_message(self, request: pb.SendMessageRequest, call: Call) -> EventStream:
         submission = await self._receive(request, call)
         if isinstance(submission, pb.Message):
-            return Stream(pb.StreamResponse(message=submission))
+            return EventStream(pb.StreamResponse(message=submission))
         return await self._engine.stream(submission)
 
     async def _receive(self, request: pb.SendMessageRequest, call: Call) -> Submission | pb.Message:
@@ -117,7 +111,7 @@ class Service:
         validate.check_metadata(request.metadata)
         return reading.fill(pb.Task(), await self._engine.cancel(call, request.id))
 
-    async def subscribe_to_task(self, request: pb.SubscribeToTaskRequest, call: Call) -> Stream:
+    async def subscribe_to_task(self, request: pb.SubscribeToTaskRequest, call: Call) -> EventStream:
         source = call.source  # the gate drops it, and a recheck needs the connection's identity
         agent = await self._gate.enter(call, request.tenant)
         validate.check_id(request.id, "id")
@@ -150,7 +144,8 @@ class Service:
         return Empty()
 
     async def get_extended_card(self, request: pb.GetExtendedAgentCardRequest, call: Call) -> pb.AgentCard:
-        return await self._cards.extended(await self._gate.enter(call, request.tenant), call)
+        entrance = call.entrance()  # the gate drops what knows it
+        return await self._cards.extended(await self._gate.enter(call, request.tenant), call, entrance)
 
     def _webhooks(self) -> Webhooks:
         if self.push is None:
@@ -169,5 +164,7 @@ async def _direct_reply(agent: Agent, request: pb.SendMessageRequest, call: Call
         if agent.schemas:
             agent.schemas.check_output(skill_of(request.message), reply.parts)
         return reply
+    except (PermissionDenied, Unauthenticated):
+        raise
     except Exception as error:
         raise InternalError(report_failure(agent, error)) from None

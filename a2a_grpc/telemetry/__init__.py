@@ -1,8 +1,8 @@
-"""Logs, metrics and traces. Each wraps the server at start-up, so one that is off is not on any path."""
+"""Logs, metrics and traces. Each is an interceptor and a few engine events, so one that is off is not on any path."""
 
 from importlib.util import find_spec
 
-from a2a_grpc.errors import ConfigurationError
+from a2a_grpc.errors import A2AError, CallerLeft, ConfigurationError
 
 # prometheus_client keeps its values in the folder that this variable names.
 SHARED_METRICS = "PROMETHEUS_MULTIPROC_DIR"
@@ -15,3 +15,10 @@ def require(extra: str, module: str) -> None:
         found = None
     if not found:
         raise ConfigurationError(f"{module} is not installed; install a2a-grpc with its [{extra}] extra")
+
+
+def code_of(error: BaseException | None) -> str:
+    """How a call ended."""
+    if error is None or isinstance(error, A2AError):
+        return error.reason if error else "OK"
+    return "CANCELLED" if isinstance(error, CallerLeft) or not isinstance(error, Exception) else A2AError.reason

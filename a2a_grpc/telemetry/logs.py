@@ -3,10 +3,18 @@
 import json
 import logging
 import re
+from collections.abc import Awaitable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
 
 from a2a_grpc.protocol.headers import trace_headers
+
+if TYPE_CHECKING:
+    from a2a_grpc.auth.call import Call
+    from a2a_grpc.engine.run import HandlerRun
+    from a2a_grpc.service.dispatch import Proceed
 
 # The ids that the current call or run adds to its records, and the `traceparent` that it came with.
 labels: ContextVar[tuple[dict[str, str], str]] = ContextVar("a2a_grpc.labels")
@@ -20,6 +28,19 @@ def configure(style: str, level: str) -> None:
     handler.setFormatter(JsonFormatter() if style == "json" else TextFormatter())
     logging.basicConfig(handlers=[handler], level=level.upper())
     logging.captureWarnings(True)
+
+
+def label_call(name: str, call: "Call", proceed: "Proceed") -> Awaitable[Any]:
+    """Every call and run has an asyncio task of its own, so the labels end with it."""
+    labels.set(({"method": name}, call.headers.get("traceparent", "")))
+    return proceed()
+
+
+@contextmanager
+def label_run(run: "HandlerRun") -> Iterator[None]:
+    ids = {"agent": run.agent.id, "task_id": run.head.id, "context_id": run.head.context_id}
+    labels.set((ids, run.context.headers.get("traceparent", "")))
+    yield
 
 
 class TextFormatter(logging.Formatter):

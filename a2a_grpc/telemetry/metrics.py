@@ -12,15 +12,14 @@ from prometheus_client.multiprocess import MultiProcessCollector
 from a2a_grpc.auth.call import Call
 from a2a_grpc.engine.engine import Engine
 from a2a_grpc.engine.run import HandlerRun
-from a2a_grpc.service.service import Service
-from a2a_grpc.telemetry import SHARED_METRICS
-from a2a_grpc.telemetry.wrapping import Method, called_agent, until_ended, wrap_calls
+from a2a_grpc.service.dispatch import Dispatcher, Proceed
+from a2a_grpc.telemetry import SHARED_METRICS, code_of
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800)
 
 
 class Metrics:
-    def __init__(self, service: Service, engine: Engine, ready: Callable[[], bool]) -> None:
+    def __init__(self, dispatcher: Dispatcher, engine: Engine, ready: Callable[[], bool]) -> None:
         self._registry = registry = CollectorRegistry()
 
         def counter(name: str, description: str, *labels: str) -> Counter:
@@ -41,10 +40,12 @@ class Metrics:
         self._gauges: dict[Gauge, Callable[[], int]] = {
             gauge("a2a_active_runs", "Runs under way."): lambda: len(engine.active),
             gauge("a2a_open_streams", "Streams that are open."): lambda: engine.feeds.open_streams,
-            gauge("a2a_backlog", "Calls that wait for the CPU or a first commit."): lambda: engine.backlog.size,
+            gauge("a2a_backlog", "Tasks that wait to start, or for a first commit."): lambda: (
+                dispatcher.admission.backlog
+            ),
             gauge("a2a_ready_workers", "Processes that take new tasks."): ready,
         }
-        wrap_calls(service, self._call)
+        dispatcher.interceptors.append(self._call)
         engine.around_runs.append(self._run)
         engine.committer.around_commits += commit_failures.count_exceptions, commit_time.time
 
@@ -59,15 +60,16 @@ class Metrics:
             return generate_latest(MultiProcessCollector(None))  # type: ignore[no-untyped-call]
         return generate_latest(self._registry) + generate_latest(REGISTRY)
 
-    async def _call(self, name: str, method: Method, request: Any, call: Call) -> Any:
-        started = perf_counter()
-
-        def ended(code: str) -> None:
-            agent = called_agent(call)
-            self._calls.labels(agent, name, code).inc()
-            self._call_time.labels(agent, name).observe(perf_counter() - started)
-
-        return await until_ended(method(request, call), ended)
+    async def _call(self, name: str, call: Call, proceed: Proceed) -> Any:
+        started, failure = perf_counter(), None
+        try:
+            return await proceed()
+        except BaseException as error:
+            failure = error
+            raise
+        finally:
+            self._calls.labels(call.reached_agent, name, code_of(failure)).inc()
+            self._call_time.labels(call.reached_agent, name).observe(perf_counter() - started)
 
     @contextmanager
     def _run(self, run: HandlerRun) -> Iterator[None]:

@@ -6,15 +6,11 @@ from typing import Any
 
 from opentelemetry import context, propagate, trace
 
-from a2a_grpc import types as pb
 from a2a_grpc.auth.call import Call
-from a2a_grpc.engine.engine import Engine
 from a2a_grpc.engine.run import HandlerRun
-from a2a_grpc.engine.streams import Stream
 from a2a_grpc.protocol.wire.operations import SERVICE_NAME
-from a2a_grpc.service.service import Service
-from a2a_grpc.telemetry import require
-from a2a_grpc.telemetry.wrapping import Method, called_agent, until_ended, wrap_calls
+from a2a_grpc.service.dispatch import Proceed
+from a2a_grpc.telemetry import code_of, require
 
 _tracer = trace.get_tracer("a2a_grpc")
 # A caller's mistake is no error of the server's span.
@@ -23,45 +19,31 @@ _OUR_FAULTS = frozenset(
 )
 
 
-def add_spans(service: Service, engine: Engine) -> None:
-    wrap_calls(service, _call)
-    engine.around_runs.append(_run)
-
-
-async def _call(name: str, method: Method, request: Any, call: Call) -> Any:
+async def trace_call(name: str, call: Call, proceed: Proceed) -> Any:
     # A span is current already if the server that embeds us has instrumentation of its own.
     inside = trace.get_current_span().is_recording()
     parent = context.get_current() if inside else propagate.extract(call.headers)
     attributes = {"rpc.system": "a2a", "rpc.service": SERVICE_NAME, "rpc.method": name, "a2a.version": call.version}
     span = _tracer.start_span(f"{SERVICE_NAME}/{name}", parent, trace.SpanKind.SERVER, attributes)
 
-    async def reply() -> Any:
-        result = await method(request, call)
-        if task_id := _task_id(result):
-            span.set_attribute("a2a.task.id", task_id)
-        return result
-
-    def ended(code: str) -> None:
-        span.set_attributes({"gen_ai.agent.id": called_agent(call), "a2a.code": code})
+    token, failure = context.attach(trace.set_span_in_context(span, parent)), None  # a run that starts now inherits it
+    try:
+        return await proceed()
+    except BaseException as error:
+        failure = error
+        raise
+    finally:
+        context.detach(token)
+        span.set_attributes({"gen_ai.agent.id": call.reached_agent, "a2a.code": (code := code_of(failure))})
+        if call.task_id:
+            span.set_attribute("a2a.task.id", call.task_id)
         if code in _OUR_FAULTS:
             span.set_status(trace.StatusCode.ERROR, code)
         span.end()
 
-    token = context.attach(trace.set_span_in_context(span, parent))  # a run that starts now inherits it
-    try:
-        return await until_ended(reply(), ended)
-    finally:
-        context.detach(token)
-
-
-def _task_id(result: Any) -> str:
-    holder = result.opening if isinstance(result, Stream) else result
-    task = getattr(holder, "task", holder)
-    return task.id if isinstance(task, pb.Task) else ""
-
 
 @contextmanager
-def _run(run: HandlerRun) -> Iterator[None]:
+def trace_run(run: HandlerRun) -> Iterator[None]:
     attributes: dict[str, str | int] = {
         "gen_ai.operation.name": "invoke_agent",
         "gen_ai.agent.id": run.agent.id,

@@ -1,1 +1,1 @@
-"""The HTTP bindings, on aiohttp. They call the same service object as gRPC does, in process."""
+"""The HTTP bindings. They know no framework: aiohttp and ASGI each carry requests to them, and replies back."""

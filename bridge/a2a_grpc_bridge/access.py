@@ -5,13 +5,12 @@ from collections.abc import Collection, Iterable
 from functools import lru_cache
 from ipaddress import ip_network
 
-from aiohttp import web
-
 from a2a_grpc.auth.call import Entrance
 from a2a_grpc.auth.network import parse_ip
 from a2a_grpc.cards.site import host_of, is_local, split_url
 from a2a_grpc.errors import ConfigurationError
 from a2a_grpc.protocol.values import as_list
+from a2a_grpc_bridge.messages import Headers, Request
 
 _ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://[^/\s*]+")
 _EXPOSED = "A2A-Extensions, X-A2A-Extensions, ETag, Retry-After, WWW-Authenticate"
@@ -38,40 +37,42 @@ class Access:
         peer = parse_ip(address or "127.0.0.1")  # a Unix socket's peer is on this machine
         return peer is not None and any(peer in network for network in self._proxies)
 
-    def entrance(self, request: web.Request, mount: str) -> Entrance | None:
-        """The URL at which this caller sees the routes that are under `mount`."""
-        said = _forwarded(request) if self._proxies and self.is_proxy(request.remote) else {}
+    def entrance(self, request: Request) -> Entrance | None:
+        """The URL at which this caller sees the routes."""
+        said = _forwarded(request) if self._proxies and self.is_proxy(request.address) else {}
         scheme, host = said.get("proto", request.scheme), said.get("host") or request.headers.get("host", "")
-        url = f"{scheme}://{host}{said.get('prefix', '').rstrip('/')}{mount}"
+        url = f"{scheme}://{host}{said.get('prefix', '').rstrip('/')}{request.mount}"
         proxied = bool(said) or "x-forwarded-for" in request.headers or "forwarded" in request.headers
         return Entrance(url, proxied) if host_of(host) and split_url(url).host else None
 
-    def cors_headers(self, request: web.Request) -> dict[str, str]:
-        origin = request.headers.get("origin", "")
+    def cors_headers(self, request: Request) -> Headers:
+        origin, headers = request.headers.get("origin", ""), [("Vary", "Origin")]
         if origin.lower() in self.origins and origin != "*":
-            headers = {"Access-Control-Allow-Origin": origin, "Access-Control-Allow-Credentials": "true"}
+            headers += ("Access-Control-Allow-Origin", origin), ("Access-Control-Allow-Credentials", "true")
         elif origin and "*" in self.origins:
-            headers = {"Access-Control-Allow-Origin": "*"}
+            headers.append(("Access-Control-Allow-Origin", "*"))
         else:
-            return {}
+            return headers
         if request.method != "OPTIONS":
-            return headers | {"Access-Control-Expose-Headers": _EXPOSED}
+            return [*headers, ("Access-Control-Expose-Headers", _EXPOSED)]
         asked = request.headers.get("access-control-request-headers", "")
-        return headers | {
-            "Access-Control-Allow-Methods": "GET, POST, DELETE",
-            "Access-Control-Allow-Headers": asked if asked.isascii() and asked.isprintable() else "",
-            "Access-Control-Max-Age": "600",
-        }
+        return [
+            *headers,
+            ("Access-Control-Allow-Methods", "GET, POST, DELETE"),
+            ("Access-Control-Allow-Headers", asked if asked.isascii() and asked.isprintable() else ""),
+            ("Access-Control-Max-Age", "600"),
+        ]
 
 
 def _refuse(value: str, wanted: str) -> str:
     raise ConfigurationError(f"{value!r} is not {wanted}")
 
 
-def _forwarded(request: web.Request) -> dict[str, str]:
+def _forwarded(request: Request) -> dict[str, str]:
     """The last value of each, which the nearest proxy wrote. Earlier ones may be the caller's own."""
-    standard = request.forwarded[-1] if request.forwarded else {}
-    said = {key: standard[key] for key in ("proto", "host") if key in standard}
+    nearest = request.headers.getall("forwarded", [""])[-1].rpartition(",")[2]
+    pairs = (pair.strip().partition("=") for pair in nearest.split(";"))
+    said = {key.lower(): value.strip('"') for key, _, value in pairs if key.lower() in ("proto", "host")}
     for key in ("proto", "host", "prefix"):
         if values := request.headers.getall(f"x-forwarded-{key}", None):
             said[key] = values[-1].rpartition(",")[2].strip()

@@ -168,15 +168,15 @@ def test_a_missing_extra_is_named(monkeypatch):
 
 def test_telemetry_that_is_off_imports_and_wraps_nothing():
     program = """
-import asyncio, inspect, sys
+import asyncio, sys
 import a2a_grpc.cli, a2a_grpc.server.process
 from a2a_grpc import Server
-from a2a_grpc.engine.run import HandlerRun
 from tests.operations.agents import agent
 
 async def main():
     async with Server(agent, grpc="127.0.0.1:0", http="127.0.0.1:0", store="memory") as server:
-        assert inspect.ismethod(server.service.send_message) and server._engine.perform is HandlerRun.perform
+        engine = server._engine
+        assert not (server._dispatcher.interceptors or engine.around_runs or engine.committer.around_commits)
 
 asyncio.run(main())
 loaded = {name.partition(".")[0] for name in sys.modules}

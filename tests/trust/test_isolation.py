@@ -8,6 +8,7 @@ import pytest
 from a2a_grpc import Agent, ApiKey, AuthRequired, Bearer, InputRequired, PermissionDenied, Principal, Push
 from a2a_grpc.protocol.ids import new_id
 from a2a_grpc.protocol.wire.operations import OPERATIONS
+from tests.support.asgi import both_carriers as carrier  # noqa: F401
 from tests.support.callers import GrpcCaller, Refused, message
 from tests.support.tasks import collect, output, refused, state
 from tests.trust.issuer import bearer

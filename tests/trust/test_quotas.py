@@ -4,7 +4,7 @@ import pytest
 
 from a2a_grpc import Agent, ApiKey, InputRequired, Limits
 from a2a_grpc.errors import ConfigurationError, Overloaded
-from a2a_grpc.service import quotas
+from a2a_grpc.service import gate
 from tests.support.callers import JsonRpcCaller
 from tests.support.tasks import eventually, refused
 from tests.trust.support import ALICE, BOB, KEYS, guarded, who
@@ -13,7 +13,7 @@ from tests.trust.support import ALICE, BOB, KEYS, guarded, who
 @pytest.fixture
 def clock(monkeypatch):
     now = [1000.0]
-    monkeypatch.setattr(quotas, "monotonic", lambda: now[0])
+    monkeypatch.setattr(gate, "monotonic", lambda: now[0])
     return now
 
 
@@ -39,7 +39,7 @@ async def test_anonymous_callers_are_counted_by_address_and_told_when_to_retry(s
 
 @pytest.mark.parametrize("rate", [0.5, 1, 7, 1000])
 def test_waiting_as_told_is_enough_and_idle_callers_are_forgotten(clock, rate):
-    limit, granted, began = quotas.RateLimit(rate), 0, clock[0]
+    limit, granted, began = gate.RateLimit(rate), 0, clock[0]
     while clock[0] < began + 10:
         try:
             limit.charge("a")

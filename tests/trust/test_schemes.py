@@ -7,7 +7,7 @@ import pytest
 
 from a2a_grpc import Agent, ApiKey, Basic, Bearer, Call, Custom, PermissionDenied, Principal, Sidecar, types
 from a2a_grpc.errors import ConfigurationError
-from a2a_grpc.rpc.call import peer_host
+from a2a_grpc.rpc.handlers import peer_host
 from tests.support.callers import GrpcCaller, JsonRpcCaller, message
 from tests.support.tasks import refused
 from tests.trust.issuer import bearer

@@ -8,8 +8,7 @@ import pytest
 from a2a_grpc import ApiKey, MutualTls, Server, Tls
 from a2a_grpc.auth.network import is_loopback
 from a2a_grpc.errors import ConfigurationError
-from a2a_grpc.server.address import Address
-from a2a_grpc.server.exposure import check_exposure
+from a2a_grpc.server.address import Address, check_exposure
 from tests.support.callers import CALLERS, GrpcCaller, JsonRpcCaller, Refused
 from tests.support.process import ROOT
 from tests.support.tasks import eventually, refused

@@ -36,6 +36,7 @@ class Codec:
 @dataclass(frozen=True, slots=True)
 class Method:
     operation: Operation
+    version: str
     name: str  # in gRPC or JSON-RPC. REST has wire/routes.py
     request: Codec
     response: Codec  # for a stream, of one event
@@ -95,12 +96,20 @@ def _json(kind: type[Message]) -> Codec:
 
 
 def _protobuf(kind: type[Message]) -> Codec:
-    return Codec(lambda data: parse(data, kind), kind.SerializeToString)
+    return Codec(
+        _read_listing if kind is pb.ListTasksRequest else lambda data: parse(data, kind), kind.SerializeToString
+    )
+
+
+def _read_listing(data: bytes) -> pb.ListTasksRequest:
+    if not (request := parse(data, pb.ListTasksRequest)).page_size:  # Go's client sends 0 when it has no wish
+        request.ClearField("page_size")
+    return request
 
 
 def _current(binding: str, codec: Callable[[type[Message]], Codec], events: Format, service: str = "") -> Dialect:
     methods = {
-        name: Method(each, name, codec(each.request), codec(each.response), events if each.streams else None)
+        name: Method(each, CURRENT, name, codec(each.request), codec(each.response), events if each.streams else None)
         for name, each in OPERATIONS.items()
     }
     return Dialect(binding, CURRENT, methods, service)
@@ -127,6 +136,7 @@ def _legacy_json(binding: str, content: Content, shapes: dict[str, tuple[Shape, 
         operation = OPERATIONS[name]
         methods[name] = Method(
             operation,
+            LEGACY,
             _LEGACY_NAMES[name][0],
             _reshaped(operation.request, request),
             _reshaped(operation.response, response),
@@ -183,6 +193,7 @@ def _legacy_grpc(rest: Dialect) -> Dialect:
         old_response = getattr(old, operation.response.__name__.replace("Configs", "Config"), Empty)
         methods[name] = Method(
             operation,
+            LEGACY,
             old_name,
             direct.get(operation.request) or _by_way_of_json(method.request, getattr(old, f"{old_name}Request")),
             direct.get(operation.response) or _by_way_of_json(method.response, old_response),

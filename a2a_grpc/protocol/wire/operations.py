@@ -65,11 +65,14 @@ OPERATIONS = {
 }
 
 
+def minor_version(version: str) -> str:
+    return ".".join(version.strip().split(".")[:2])
+
+
 def check_version(requested: str, served: tuple[str, ...] = VERSIONS) -> str:
     """The major and minor version that an A2A-Version value asks for, or "" if it is empty."""
     if not requested or requested in served:
         return requested
-    version = ".".join(requested.strip().split(".")[:2])
-    if version not in served:
+    if (version := minor_version(requested)) not in served:
         raise VersionNotSupported(f"version {requested[:20]!a} is not supported; use {' or '.join(served)}")
     return version

@@ -1,7 +1,6 @@
-"""A POST that the listener answers itself looks like one that goes through aiohttp's application."""
+"""What our own HTTP listener does with connections."""
 
 import asyncio
-import re
 from email.utils import parsedate_to_datetime
 
 import orjson
@@ -59,30 +58,16 @@ async def line(serve):
         ("/message:send", {}, "INVALID_ARGUMENT"),
     ],
 )
-async def test_both_ways_give_the_same_reply(line, path, document, expected, accept):
+async def test_a_reply_has_its_length_and_date(line, path, document, expected, accept):
     reader, writer = line
-    replies = []
-    for query in ("", "?takes=the-router"):
-        writer.write(post(path + query, document, f"Accept: {accept}"))
-        status, headers, body = await read_reply(reader)
-        assert parsedate_to_datetime(headers["Date"]).tzname() == "UTC" and expected in body
-        replies.append((status, headers["Content-Type"], re.sub(r'"[-0-9a-fTZ:.]{20,}"', "", body)))
-    assert replies[0] == replies[1]
-
-
-async def test_the_router_is_skipped_for_plain_posts_only(line, monkeypatch):
-    (reader, writer), routed = line, []
-    resolve = web.UrlDispatcher.resolve
-    monkeypatch.setattr(web.UrlDispatcher, "resolve", lambda *call: routed.append(call[1].path) or resolve(*call))
-    for path in ("/", "/agents/second/", "/agents/third/"):
-        writer.write(post(path, SEND))
-        await read_reply(reader)
-    assert routed == ["/agents/third/"]
+    writer.write(post(path, document, f"Accept: {accept}"))
+    _, headers, body = await read_reply(reader)
+    assert parsedate_to_datetime(headers["Date"]).tzname() == "UTC" and expected in body
 
 
 async def test_pipelined_requests_are_answered_in_order(line):
     reader, writer = line
-    writer.write(b"".join(post("/?routed" if number % 3 else "/", SEND | {"id": number}) for number in range(20)))
+    writer.write(b"".join(post("/", SEND | {"id": number}) for number in range(20)))
     assert [orjson.loads((await read_reply(reader))[2])["id"] for _ in range(20)] == list(range(20))
 
 

@@ -1,0 +1,125 @@
+"""Overload is one rule: once tasks have been waiting too long for a while, each that has waited too long is refused.
+
+A listener's own queue cannot be seen, so a busy server takes in all that has arrived before it starts any of it, and
+the waiting happens here. That is cheaper too: tasks that start together find the CPU's caches warm, and share a commit.
+"""
+
+import asyncio
+import logging
+from collections import deque
+from time import monotonic
+
+from a2a_grpc.engine.engine import Engine
+from a2a_grpc.errors import Overloaded
+
+log = logging.getLogger("a2a_grpc")
+
+# Waits may be too long for this many times the limit before any task is refused.
+_PATIENCE = 1.5
+# Refused callers are told to come back after a second. An overload is over once they could have, and none is late.
+_RETRY_SECONDS, _CALM_SECONDS = 1, 2.0
+
+# A group starts when it is full, or when the loop has idled this long with no new call, or after the longest wait.
+_FULL, _LULL, _LONGEST_WAIT = 32, 0.000_2, 0.004
+_IDLE_ITERATION = 0.000_01  # a shorter one did nothing
+# This often, only a lull will do, for up to the longest intake. So no queue builds up unseen in a listener.
+_INTAKE_EVERY, _LONGEST_INTAKE = 0.05, 0.2
+# After so many groups in a row of fewer tasks than pay for the wait, tasks start at once until the next intake.
+_TRIES, _WORTHWHILE = 3, 4
+# An iteration of the loop should take no longer than this, and this much more for each task that is running.
+_ITERATION_SECONDS, _RUNNING_SECONDS = 0.025, 0.000_1
+_STORE_POLL_SECONDS = 0.002
+
+
+class Admission:
+    def __init__(self, engine: Engine) -> None:
+        self._engine, self._limits = engine, engine.limits
+        self._queue: deque[tuple[float, asyncio.Future[None]]] = deque()
+        self._serving: asyncio.Task[None] | None = None
+        self._window = min(2 * _FULL, self._limits.backlog)  # how many tasks may be started and not yet stored
+        self._small_groups = 0
+        self._next_intake = 0.0
+        self._late_since = self._last_refusal = 0.0
+
+    @property
+    def backlog(self) -> int:
+        return len(self._queue) + self._engine.unstored
+
+    def is_queueing(self) -> bool:
+        if self._small_groups < _TRIES or monotonic() >= self._next_intake:
+            return True
+        return self._serving is not None or self._engine.unstored >= self._limits.backlog
+
+    async def wait(self) -> None:
+        """Returns when the task may start, or raises Overloaded."""
+        loop, arrived = self._engine.committer.loop, monotonic()
+        self._queue.append((arrived, admitted := loop.create_future()))
+        self._serving = self._serving or loop.create_task(self._serve())
+        try:
+            await admitted
+        except asyncio.CancelledError:
+            # A sender that does not wait for the reply gets as far as it would have without a wait this short.
+            if not (task := asyncio.current_task()) or monotonic() - arrived > _INTAKE_EVERY:
+                raise
+            task.uncancel()
+            task.cancel()
+
+    async def _serve(self) -> None:
+        queue, started = self._queue, 0
+        while queue or started >= _WORTHWHILE:  # once more after a group, to see what it took
+            self._fit_window(started, await self._gather())
+            self._refuse_late()
+            room = self._window - self._engine.unstored
+            if queue and room <= 0:
+                await asyncio.sleep(_STORE_POLL_SECONDS)
+                started = self._window
+            elif started := min(room, len(queue)):
+                self._small_groups = self._small_groups + 1 if len(queue) < _WORTHWHILE else 0
+                for _ in range(started):
+                    if not (admitted := queue.popleft()[1]).done():
+                        admitted.set_result(None)
+        self._serving = None
+
+    async def _gather(self) -> float:
+        """Lets more calls arrive, and gives the longest that the loop took over one iteration."""
+        queue, now, longest, idle = self._queue, monotonic(), 0.0, 0.0
+        intake = now >= self._next_intake
+        deadline = now + (_LONGEST_INTAKE if intake else _LONGEST_WAIT)
+        for iteration in range(2**62):
+            length, before = len(queue), now
+            await asyncio.sleep(0)
+            longest = max(longest, (now := monotonic()) - before)
+            idle = idle + min(now - before, _IDLE_ITERATION) if len(queue) == length else 0
+            done = not queue or idle >= _LULL or now >= deadline or (len(queue) >= _FULL and not intake)
+            if done and iteration:  # the last group's handlers begin in the second
+                break
+        if intake:
+            self._next_intake, self._small_groups = now + _INTAKE_EVERY, min(self._small_groups, _TRIES - 1)
+        return longest
+
+    def _fit_window(self, started: int, longest: float) -> None:
+        """Keeps the loop's iterations short, or the wait would again be where it cannot be seen."""
+        allowed = _ITERATION_SECONDS + _RUNNING_SECONDS * len(self._engine.owned)
+        if longest > allowed:
+            self._window = max(int(min(self._window, max(started, _WORTHWHILE)) * allowed / longest), 1)
+        elif 2 * started >= self._window and 2 * longest < allowed:
+            self._window = min(self._window + self._window // 4 + 1, self._limits.backlog)
+
+    def _refuse_late(self) -> None:
+        queue, now, limit = self._queue, monotonic(), self._limits.wait
+        if self._last_refusal and now - self._last_refusal > _CALM_SECONDS:
+            self._late_since = self._last_refusal = 0.0
+            log.warning("The overload is over")
+        if not queue or now - queue[0][0] <= limit:
+            self._late_since = self._last_refusal and self._late_since
+            return
+        self._late_since = self._late_since or now
+        if now - self._late_since < _PATIENCE * limit:
+            return
+        if not self._last_refusal:
+            log.warning("Overloaded: tasks that have waited for more than %g s to start are refused", limit)
+        self._last_refusal = now
+        while queue and now - queue[0][0] > limit:
+            if not (admitted := queue.popleft()[1]).done():
+                complaint = "tasks are arriving faster than the server can start them"
+                admitted.set_exception(Overloaded(complaint, retry_after=_RETRY_SECONDS))

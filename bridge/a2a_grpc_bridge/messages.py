@@ -1,0 +1,93 @@
+"""An HTTP request and its reply, as the bridge sees them whatever carries them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Any, TypeAlias
+from urllib.parse import parse_qsl
+
+from multidict import CIMultiDictProxy
+
+from a2a_grpc.auth.call import Call, Entrance
+from a2a_grpc.service.dispatch import Body
+
+Headers: TypeAlias = Sequence[tuple[str, str]]
+
+
+class Request(ABC):
+    """A carrier fills in the attributes."""
+
+    method: str
+    mount = ""  # the path that the routes are under
+    path: str  # below that, decoded apart from %2F and %25
+    query_string: str
+    headers: CIMultiDictProxy[str]
+    scheme: str
+    address: str  # the peer's IP address, or ""
+    body: bytes | Body
+    state: Mapping[str, Any] = MappingProxyType({})  # what the host application has attached
+    # The routes fill these in.
+    reply_headers: Headers = ()  # for whatever reply it gets
+    find_entrance: Callable[["Request"], Entrance | None]
+
+    @abstractmethod
+    def certificate(self) -> bytes:
+        """The client's verified certificate, as PEM or DER, or b""."""
+
+    @abstractmethod
+    async def begin_stream(self, headers: Headers) -> None:
+        """Starts a reply with status 200. Like `write`, it raises OSError if the caller has left."""
+
+    @abstractmethod
+    async def write(self, data: bytes) -> None: ...
+
+    @property
+    def query(self) -> dict[str, str]:
+        """The first value of each name."""
+        return dict(reversed(parse_qsl(self.query_string, keep_blank_values=True))) if self.query_string else {}
+
+
+@dataclass(slots=True)
+class Reply:
+    """A whole reply. Where a request has been answered with a stream, None stands in its place."""
+
+    body: bytes
+    headers: Headers
+    status: int = 200
+
+
+def plain(text: str, status: int = 200) -> Reply:
+    headers = (("Content-Type", "text/plain; charset=utf-8"), ("Cache-Control", "no-store"))
+    return Reply(f"{text}\n".encode(), headers, status)
+
+
+class HttpCall(Call):
+    """Its source is the Request."""
+
+    __slots__ = ()
+
+    @classmethod
+    def of(cls, request: Request, agent_id: str) -> Call:
+        headers: Any = request.headers
+        for name in ("a2a-extensions", "x-a2a-extensions"):
+            if name in headers:
+                headers = headers.copy()
+                headers[name] = ",".join(headers.getall(name))
+        return cls(headers, agent_id=agent_id, source=request, state=request.state)
+
+    def address(self) -> str:
+        return self.source.address if self.source else ""
+
+    def certificate(self) -> bytes:
+        return self.source.certificate() if self.source else b""
+
+    def query(self, name: str) -> str:
+        return self.source.query.get(name, "") if self.source else ""
+
+    def entrance(self) -> Entrance | None:
+        return self.source.find_entrance(self.source)  # type: ignore[no-any-return]
+
+    def all_headers(self, name: str) -> list[str]:
+        headers: Any = self.headers
+        return list(headers.getall(name, ()))

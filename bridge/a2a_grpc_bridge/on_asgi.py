@@ -1,0 +1,127 @@
+"""Carries requests from any ASGI server or framework, such as uvicorn, Starlette and FastAPI."""
+
+import asyncio
+import zlib
+from collections.abc import Awaitable, Callable, MutableMapping
+from contextlib import AbstractAsyncContextManager, suppress
+from typing import Any, TypeAlias
+from urllib.parse import quote
+
+from multidict import CIMultiDict, CIMultiDictProxy
+from yarl import URL
+
+from a2a_grpc.errors import ParseError
+from a2a_grpc_bridge.messages import Headers, Reply, Request
+from a2a_grpc_bridge.routes import Routes
+
+Message: TypeAlias = MutableMapping[str, Any]
+Receive: TypeAlias = Callable[[], Awaitable[Message]]
+Send: TypeAlias = Callable[[Message], Awaitable[None]]
+
+_ZLIB_OR_GZIP = 32 + zlib.MAX_WBITS
+
+
+class Asgi:
+    def __init__(self, routes: Routes, server: AbstractAsyncContextManager[object]) -> None:
+        self._routes, self._server = routes, server
+
+    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http":
+            await _Request(scope, receive, send).serve(self._routes)
+        elif scope["type"] == "websocket":
+            await send({"type": "websocket.close"})
+        else:  # a lifespan, which comes only if we are the whole application
+            await receive()
+            phase = "startup"
+            try:
+                async with self._server:
+                    await send({"type": "lifespan.startup.complete"})
+                    phase = "shutdown"
+                    await receive()
+            except Exception as error:
+                await send({"type": f"lifespan.{phase}.failed", "message": str(error)})
+            else:
+                await send({"type": "lifespan.shutdown.complete"})
+
+
+class _Request(Request):
+    """It is its own body."""
+
+    def __init__(self, scope: Message, receive: Receive, send: Send) -> None:
+        self._receive, self._send, self._tls = receive, send, (scope.get("extensions") or {}).get("tls") or {}
+        pairs = ((name.decode("latin-1"), value.decode(errors="surrogateescape")) for name, value in scope["headers"])
+        self.headers = headers = CIMultiDictProxy(CIMultiDict(pairs))
+        self.method, self.scheme = scope["method"], scope.get("scheme", "http")
+        self.mount, self.path = _split_path(scope)
+        self.query_string, self.address = scope["query_string"].decode("latin-1"), (scope.get("client") or [""])[0]
+        self.state = {name: scope[name] for name in ("user", "auth", "session") if name in scope} | scope.get(
+            "state", {}
+        )
+        length = headers.get("content-length", "")
+        self.size = int(length) if length.isdecimal() and "content-encoding" not in headers else None
+        # Before HTTP/2, a request that names no length has no body.
+        unannounced = not (length or "transfer-encoding" in headers) and scope.get("http_version", "1.1") < "2"
+        self.body = b"" if self.size == 0 or unannounced or self.method != "POST" else self
+        self._watcher: asyncio.Task[None] | None = None
+
+    async def serve(self, routes: Routes) -> None:
+        """A caller who leaves cancels the call, as on our own listener. The task goes on."""
+        with suppress(TimeoutError, OSError):
+            async with asyncio.timeout(None) as self._leaving:
+                try:
+                    if self.body is not self:
+                        self._watcher = asyncio.create_task(self._watch())
+                    reply = await routes.answer(self)
+                finally:
+                    if self._watcher:
+                        self._watcher.cancel()
+            if reply:
+                await self._start(reply, [("Content-Length", str(len(reply.body)))] if reply.body else ())
+            await self._send({"type": "http.response.body", "body": reply.body if reply else b""})
+
+    async def _watch(self) -> None:
+        while (await self._receive())["type"] != "http.disconnect":
+            pass
+        self._leaving.reschedule(0)
+
+    async def read(self, limit: int) -> bytes:
+        encoded = self.headers.get("content-encoding", "identity").lower() != "identity"
+        inflater, size, chunks, more = zlib.decompressobj(_ZLIB_OR_GZIP), 0, [], True
+        with suppress(zlib.error):
+            while more and size <= limit and not inflater.unused_data:
+                if (message := await self._receive())["type"] == "http.disconnect":
+                    break
+                chunk, more = message.get("body", b""), message.get("more_body", False)
+                chunks.append(inflater.decompress(chunk, limit + 1 - size) if encoded else chunk)
+                size += len(chunks[-1])
+        if size <= limit and (more or (encoded and (inflater.unused_data or not inflater.eof))):
+            raise ParseError("the request body is cut short or does not match its Content-Encoding")
+        self._watcher = asyncio.create_task(self._watch()) if size <= limit else None
+        return b"".join(chunks)
+
+    def certificate(self) -> bytes:
+        chain = None if self._tls.get("client_cert_error") else self._tls.get("client_cert_chain")
+        return next(iter(chain or ()), "").encode()
+
+    async def begin_stream(self, headers: Headers) -> None:
+        await self._start(Reply(b"", headers), ())
+
+    async def _start(self, reply: Reply, more: Headers) -> None:
+        headers = [
+            (name.lower().encode(), value.encode()) for name, value in (*reply.headers, *self.reply_headers, *more)
+        ]
+        await self._send({"type": "http.response.start", "status": reply.status, "headers": headers})
+
+    async def write(self, data: bytes) -> None:
+        await self._send({"type": "http.response.body", "body": data, "more_body": True})
+
+
+def _split_path(scope: Message) -> tuple[str, str]:
+    """The mount, and the path below it. A proxy may have taken the start of the mount off the path."""
+    mount = hidden = scope.get("root_path", "").rstrip("/")
+    path = URL.build(
+        path=(scope.get("raw_path") or quote(scope["path"]).encode()).decode("latin-1"), encoded=True
+    ).path_safe
+    while hidden and not f"{path}/".startswith(f"{hidden}/"):
+        hidden = "".join(hidden[1:].partition("/")[1:])
+    return mount, path.removeprefix(hidden)
