@@ -6,8 +6,7 @@ import a2a_grpc
 from a2a_grpc import types as pb
 from a2a_grpc.load.caller import open_caller
 from a2a_grpc.load.generator import Generator
-from a2a_grpc.load.payloads import make_payload
-from a2a_grpc.load.plan import Plan
+from a2a_grpc.load.plan import Plan, make_payload
 from a2a_grpc.protocol.ids import new_id
 from a2a_grpc.protocol.wire.multiplex import MULTIPLEX
 from benchmarks.bench import IN_FLIGHT, Case

@@ -14,8 +14,7 @@ from a2a_grpc.load import page
 from a2a_grpc.load.caller import open_caller
 from a2a_grpc.load.compare import Thresholds, compare, read_run
 from a2a_grpc.load.generator import Generator
-from a2a_grpc.load.payloads import make_payload, read_payloads
-from a2a_grpc.load.plan import Plan
+from a2a_grpc.load.plan import Plan, make_payload, read_payloads
 from a2a_grpc.load.report import summarize
 from a2a_grpc.load.tally import Tally
 

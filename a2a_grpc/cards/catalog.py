@@ -1,15 +1,16 @@
-"""The cards of a server's agents."""
+"""The cards of a server's agents, each derived from the agent's description."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import lru_cache
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from a2a_grpc import types as pb
-from a2a_grpc.agent.agent import Agent
+from a2a_grpc.agent.agent import Agent, Skill
+from a2a_grpc.agent.content import to_metadata
+from a2a_grpc.agent.skills import SCHEMAS_EXTENSION, SKILL_ID
 from a2a_grpc.auth.call import Call, Entrance
-from a2a_grpc.cards.build import build_card
 from a2a_grpc.cards.site import Addresses, Site
 from a2a_grpc.errors import A2AError, ConfigurationError, NoExtendedCard, UnsupportedOperation
 from a2a_grpc.limits import CACHED_CARDS
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 
 # Each agent has all of its HTTP routes under this and its id.
 AGENTS_PATH = "/agents"
+_USUAL_MODES = ("text/plain", "application/json")
 
 
 class Cards:
@@ -110,3 +112,50 @@ class Cards:
             yield pb.AgentInterface(
                 url=addresses.grpc, protocol_binding=MULTIPLEX, protocol_version=CURRENT, tenant=tenant
             )
+
+
+def build_card(agent: Agent, interfaces: Iterable[pb.AgentInterface], *, push: bool) -> pb.AgentCard:
+    extensions = [
+        pb.AgentExtension(
+            uri=each.uri, description=each.description, required=each.required, params=to_metadata(each.params)
+        )
+        for each in agent.extensions
+    ]
+    if agent.schemas:
+        about = f"JSON Schemas of the skills' data. A message may name its skill in metadata.{SKILL_ID}."
+        params = to_metadata({"skills": agent.schemas.published})
+        extensions.append(pb.AgentExtension(uri=SCHEMAS_EXTENSION, description=about, params=params))
+    declared = [(scheme, scheme.declaration) for scheme in agent.auth if scheme.declaration]
+    return pb.AgentCard(
+        name=agent.name,
+        description=agent.description,
+        version=agent.version,
+        supported_interfaces=interfaces,
+        provider=agent.provider and pb.AgentProvider(organization=agent.provider[0], url=agent.provider[1]),
+        documentation_url=agent.documentation_url,
+        icon_url=agent.icon_url,
+        capabilities=pb.AgentCapabilities(
+            streaming=True,
+            push_notifications=push,
+            extensions=extensions,
+            extended_agent_card=True if agent.card_hook else None,
+        ),
+        security_schemes={scheme.name: declaration for scheme, declaration in declared},
+        security_requirements=[{"schemes": {scheme.name: {"list": scheme.scopes}}} for scheme, _ in declared],
+        default_input_modes=agent.input_modes or _USUAL_MODES,
+        default_output_modes=agent.output_modes or _USUAL_MODES,
+        # The protocol wants at least one skill, and at least one tag on each.
+        skills=map(_skill, agent.skills or [Skill(agent.name, agent.description, id=agent.id)]),
+    )
+
+
+def _skill(skill: Skill) -> pb.AgentSkill:
+    return pb.AgentSkill(
+        id=skill.id,
+        name=skill.name,
+        description=skill.description,
+        tags=skill.tags or [skill.id],
+        examples=skill.examples,
+        input_modes=skill.input_modes,
+        output_modes=skill.output_modes,
+    )

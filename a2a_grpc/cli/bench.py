@@ -62,8 +62,7 @@ def bench(
 ) -> Exit:
     """Load an agent, check its replies, and report throughput and latency."""
     from a2a_grpc.load import page, report
-    from a2a_grpc.load.payloads import make_payload, read_payloads
-    from a2a_grpc.load.plan import Plan
+    from a2a_grpc.load.plan import Plan, make_payload, read_payloads
     from a2a_grpc.load.processes import run
 
     if payloads and text is not None:

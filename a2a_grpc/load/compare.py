@@ -7,7 +7,7 @@ from typing import NamedTuple
 import orjson
 
 from a2a_grpc.errors import ConfigurationError
-from a2a_grpc.load.payloads import read_file
+from a2a_grpc.load.plan import read_file
 from a2a_grpc.load.report import TIMINGS
 
 _ERRORS = "Errors, %"

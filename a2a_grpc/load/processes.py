@@ -18,8 +18,7 @@ from a2a_grpc.client.link import Settings
 from a2a_grpc.errors import ConfigurationError, RemoteError
 from a2a_grpc.load.caller import open_caller
 from a2a_grpc.load.generator import Generator
-from a2a_grpc.load.limits import MAX_LOAD_CALLS
-from a2a_grpc.load.plan import Plan
+from a2a_grpc.load.plan import MAX_LOAD_CALLS, Plan
 from a2a_grpc.load.report import Report, summarize
 from a2a_grpc.load.tally import Tally
 

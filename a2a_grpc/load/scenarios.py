@@ -10,7 +10,7 @@ from typing import TypeAlias
 from a2a_grpc import types as pb
 from a2a_grpc.client.assembly import Assembly
 from a2a_grpc.load.caller import Caller
-from a2a_grpc.load.payloads import Payload
+from a2a_grpc.load.plan import Payload
 from a2a_grpc.protocol.ids import new_id
 from a2a_grpc.protocol.machine import AT_REST, COMPLETED, WAITING, state_name
 from a2a_grpc.protocol.parts import comparable

@@ -19,7 +19,7 @@ def create_store(url: str) -> Store:
     if url.startswith(("postgresql://", "postgres://")):
         if not find_spec("asyncpg"):
             raise ConfigurationError("a PostgreSQL store needs asyncpg; install a2a-grpc with its `postgres` extra")
-        from a2a_grpc.store.postgres import PostgresStore
+        from a2a_grpc.store.postgres.store import PostgresStore
 
         return PostgresStore(url)
     # The URL is left out of the message because it may hold a password.

@@ -3,7 +3,7 @@
 from contextlib import aclosing
 
 from a2a_grpc import types as pb
-from a2a_grpc.load.payloads import make_payload
+from a2a_grpc.load.plan import make_payload
 from benchmarks import processes
 from benchmarks.generated import connect, generate, generated, make_tasks, require
 from benchmarks.h2load import Workload

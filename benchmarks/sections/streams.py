@@ -1,6 +1,6 @@
 """Long streams, slow streams, merged chunks and many subscribers."""
 
-from a2a_grpc.load.payloads import make_payload
+from a2a_grpc.load.plan import make_payload
 from benchmarks import processes
 from benchmarks.generated import connect, generated
 from benchmarks.h2load import Workload

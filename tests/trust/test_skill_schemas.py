@@ -3,7 +3,7 @@ import pytest
 from a2a_grpc import Agent, Artifact, InputRequired, Skill
 from a2a_grpc.agent.schemas import compile_schema
 from a2a_grpc.agent.skills import SCHEMAS_EXTENSION
-from a2a_grpc.cards.build import build_card
+from a2a_grpc.cards.catalog import build_card
 from a2a_grpc.errors import ConfigurationError
 from a2a_grpc.protocol.wire.protojson import to_json
 from tests.support.tasks import output, refused, state, status_text

@@ -11,7 +11,7 @@ from joserfc.jwk import OctKey
 from a2a_grpc import Bearer, Call, Jwks, Jwt, OAuth2, OpenIdConnect, UntrustedCard, verify_card
 from a2a_grpc.auth import jwks, tokens
 from a2a_grpc.auth.jose import public_set
-from a2a_grpc.cards.build import build_card
+from a2a_grpc.cards.catalog import build_card
 from a2a_grpc.errors import ConfigurationError, Unauthenticated, Unavailable
 from a2a_grpc.limits import JWKS_COOLDOWN_SECONDS, JWKS_SECONDS
 from tests.support.tasks import eventually, refused

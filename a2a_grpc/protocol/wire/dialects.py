@@ -14,9 +14,9 @@ from google.protobuf.message import Message
 from a2a_grpc import types as pb
 from a2a_grpc._pb import v03_pb2 as old
 from a2a_grpc.protocol.machine import INPUT_REQUIRED, TERMINAL
+from a2a_grpc.protocol.wire.cards import as_legacy_protojson
 from a2a_grpc.protocol.wire.formats import JSON, PROTOBUF, Format, JsonFormat, ProtobufFormat
 from a2a_grpc.protocol.wire.legacy.calls import JSONRPC_SHAPES, REST_SHAPES, Shape
-from a2a_grpc.protocol.wire.legacy.cards import as_legacy_protojson
 from a2a_grpc.protocol.wire.legacy.content import JSONRPC_CONTENT, REST_CONTENT, Content
 from a2a_grpc.protocol.wire.legacy.messages import READ, WRITE, read_send_request, write_send_request
 from a2a_grpc.protocol.wire.legacy.replies import CURRENT_REPLIES

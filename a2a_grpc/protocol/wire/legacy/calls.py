@@ -5,10 +5,19 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from a2a_grpc.errors import InvalidParams
-from a2a_grpc.protocol.wire.legacy.cards import add_legacy_fields, upgrade_card
-from a2a_grpc.protocol.wire.legacy.content import JSONRPC_CONTENT, REST_CONTENT, Content
+from a2a_grpc.protocol.wire.cards import add_legacy_fields, upgrade_card
+from a2a_grpc.protocol.wire.legacy.content import (
+    JSONRPC_CONTENT,
+    REST_CONTENT,
+    Content,
+    Reshape,
+    as_array,
+    as_object,
+    change,
+    each,
+    rename,
+)
 from a2a_grpc.protocol.wire.legacy.replies import JSONRPC_REPLIES, REST_REPLIES, Replies
-from a2a_grpc.protocol.wire.legacy.reshape import Reshape, as_array, as_object, change, each, rename
 from a2a_grpc.protocol.wire.protojson import Json
 
 _NAME = re.compile(r"tasks/([^/]*)(?:/pushNotificationConfigs(?:/(.*))?)?", re.DOTALL)

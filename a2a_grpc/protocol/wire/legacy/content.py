@@ -3,14 +3,58 @@
 JSON-RPC has shapes of its own, tagged with `kind`. REST has the ProtoJSON of the 0.3 schema.
 The `write_` methods change their argument. The `read_` methods do not, and take any JSON at all.
 Only messages are read here, as a server gets them. Tasks and events are read in replies.py.
+The helpers for reshaping JSON name the field in their errors, as `from_json` does.
 """
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 from a2a_grpc import types as pb
 from a2a_grpc.errors import InvalidParams
-from a2a_grpc.protocol.wire.legacy.reshape import Reshape, as_object, change, each, rename
 from a2a_grpc.protocol.wire.protojson import Json
+
+Reshape: TypeAlias = Callable[[Any], Any]
+
+
+def as_object(value: object) -> Json:
+    """A copy, which the caller may change."""
+    if not isinstance(value, dict):
+        raise InvalidParams("must be an object")
+    return value.copy()
+
+
+def as_array(value: object) -> list[Any]:
+    if not isinstance(value, list):
+        raise InvalidParams("must be an array")
+    return value
+
+
+def change(holder: Json, key: str, reshape: Reshape) -> None:
+    if (value := holder.get(key)) is not None:
+        try:
+            holder[key] = reshape(value)
+        except InvalidParams as error:
+            raise error.inside(key) from None
+
+
+def each(reshape: Reshape) -> Reshape:
+    def reshape_all(items: object) -> list[Any]:
+        done = []
+        for item in as_array(items):
+            try:
+                done.append(reshape(item))
+            except InvalidParams as error:
+                raise error.inside(f"[{len(done)}]") from None
+        return done
+
+    return reshape_all
+
+
+def rename(holder: Json, new: str, *old: str) -> None:
+    for key in old:
+        if (value := holder.pop(key, None)) is not None:
+            holder[new] = value
+
 
 # A 0.3 data part holds only an object. The official SDKs put any other value under "value", with this in the metadata.
 WRAPPED = "data_part_compat"

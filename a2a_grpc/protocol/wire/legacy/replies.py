@@ -8,8 +8,18 @@ from google.protobuf.message import Message
 
 from a2a_grpc import types as pb
 from a2a_grpc.errors import InvalidParams
-from a2a_grpc.protocol.wire.legacy.content import PAYLOADS, REST_STATES, ROLES, STATES, Content, enum_reader
-from a2a_grpc.protocol.wire.legacy.reshape import as_object, change, each, rename
+from a2a_grpc.protocol.wire.legacy.content import (
+    PAYLOADS,
+    REST_STATES,
+    ROLES,
+    STATES,
+    Content,
+    as_object,
+    change,
+    each,
+    enum_reader,
+    rename,
+)
 from a2a_grpc.protocol.wire.protojson import Json
 
 _WRAPPERS = {

@@ -9,7 +9,7 @@ from google.protobuf.descriptor import EnumDescriptor, FieldDescriptor
 
 from a2a_grpc.limits import MAX_NESTING
 from a2a_grpc.protocol.values import keeps_digits
-from a2a_grpc.protocol.wire.protojson.fields import map_values
+from a2a_grpc.protocol.wire.protojson.writing import map_values
 
 
 def mend(value: Any, descriptor: Any) -> Any:

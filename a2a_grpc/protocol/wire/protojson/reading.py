@@ -17,8 +17,8 @@ from a2a_grpc import types as pb
 from a2a_grpc.errors import InvalidParams, ParseError
 from a2a_grpc.limits import MAX_NESTING
 from a2a_grpc.protocol.values import NOT_UNICODE, write_struct, write_value
-from a2a_grpc.protocol.wire.protojson.fields import map_values
 from a2a_grpc.protocol.wire.protojson.lenient import mend
+from a2a_grpc.protocol.wire.protojson.writing import map_values
 
 M = TypeVar("M", bound=Message)
 Converter: TypeAlias = Callable[[Any], Any]

@@ -8,13 +8,13 @@ from typing import Any, TypeAlias
 
 import orjson
 import pybase64
+from google.api import field_behavior_pb2
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
 from google.protobuf.message import Message
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from a2a_grpc.errors import RemoteError
 from a2a_grpc.protocol.values import is_time, read_struct, read_value
-from a2a_grpc.protocol.wire.protojson.fields import is_required, map_values
 
 Json: TypeAlias = dict[str, Any]
 Encoder: TypeAlias = Callable[[Any], Any]
@@ -63,7 +63,7 @@ def _encoder(descriptor: Descriptor) -> Encoder:
 def _statements(field: FieldDescriptor) -> Iterator[str]:
     name, target, oneof = field.name, f"result[{field.json_name!r}]", field.containing_oneof
     encode, value = f"encode_{name}" if _value_encoder(field) else "", f"message.{name}"
-    if is_required(field):
+    if _is_required(field):
         yield "if True:"
     elif oneof and len(oneof.fields) > 1:
         if field == oneof.fields[0]:
@@ -113,3 +113,12 @@ _KNOWN_ENCODERS: dict[str, Encoder] = {
     "google.protobuf.Value": read_value,
     "google.protobuf.Timestamp": _encode_time,
 }
+
+
+def _is_required(field: FieldDescriptor) -> bool:
+    return field_behavior_pb2.REQUIRED in field.GetOptions().Extensions[field_behavior_pb2.field_behavior]
+
+
+def map_values(field: FieldDescriptor) -> FieldDescriptor | None:
+    entry = field.message_type
+    return entry.fields_by_name["value"] if entry and entry.GetOptions().map_entry else None
