@@ -1,7 +1,7 @@
 """Drives a run with protocol events, for code that publishes its own and may reply without making a task."""
 
 import asyncio
-from typing import TypeAlias, cast
+from typing import TypeAlias
 
 from a2a_grpc import types as pb
 from a2a_grpc.agent.content import to_message
@@ -26,7 +26,7 @@ class Relay:
     """The agent must have `defers_task` set, so that nothing is stored before its first event."""
 
     def __init__(self, context: Context, starting: Starting) -> None:
-        self._run, self._starting = cast(HandlerRun, context.run), starting
+        self._run, self._starting = context.run, starting
         self._held: tuple[str, str] | None = None
         self._has_result = False
         self._has_note = False

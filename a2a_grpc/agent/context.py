@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from a2a_grpc import types as pb
 from a2a_grpc.agent.content import File, Progress, data_of, files_of, text_of
@@ -11,6 +11,9 @@ from a2a_grpc.agent.skills import skill_of
 from a2a_grpc.auth.call import Call, Principal
 from a2a_grpc.protocol.machine import AUTH_REQUIRED, WORKING
 from a2a_grpc.protocol.values import read_struct
+
+if TYPE_CHECKING:
+    from a2a_grpc.engine.run import HandlerRun
 
 
 class Request:
@@ -100,26 +103,11 @@ class RunEnded(RuntimeError):
     """A Context was used by code that outlived its run."""
 
 
-class RunControl(Protocol):
-    """What a Context needs from the engine."""
-
-    attempt: int
-    stop_reason: str
-
-    def history(self) -> list[pb.Message]: ...
-    async def emit(self, item: object) -> None: ...
-    async def set_state(self, state: pb.TaskState, content: tuple[object, ...]) -> None: ...
-    async def flush(self) -> None: ...
-    async def checkpoint(self) -> None: ...
-    async def step(self, name: str, function: Callable[[], Any]) -> Any: ...
-    async def earlier_tasks(self, limit: int) -> list[pb.Task]: ...
-
-
 class Context(Request):
     __slots__ = ("answer", "run", "state")
 
     def __init__(
-        self, request: pb.SendMessageRequest, call: Call, run: RunControl, state: dict[str, Any], answer: Any
+        self, request: pb.SendMessageRequest, call: Call, run: "HandlerRun", state: dict[str, Any], answer: Any
     ) -> None:
         self.request, self.call = request, call
         self.run = run  # for delegates and adapters

@@ -69,9 +69,7 @@ def read_answer(question: pb.Message | None, answer: pb.Message) -> Any:
     parts = answer.parts[:]
     readings = data_of(parts)[:1]
     kind = "data" if readings else "text"
-    schema = (
-        read_value(question.metadata.fields[ANSWER_SCHEMA]) if question and ANSWER_SCHEMA in question.metadata else None
-    )
+    schema = question and ANSWER_SCHEMA in question.metadata and read_value(question.metadata.fields[ANSWER_SCHEMA])
     if not isinstance(schema, dict):
         return readings[0] if readings else text_of(parts)
     failures = []

@@ -1,27 +1,23 @@
 """Holds messages and results to the JSON Schemas of an agent's skills."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from a2a_grpc import types as pb
 from a2a_grpc.agent.schemas import check_against, compile_schema
 from a2a_grpc.errors import ConfigurationError, InvalidParams
 from a2a_grpc.protocol.values import read_value
 
+if TYPE_CHECKING:
+    from a2a_grpc.agent.agent import Skill
+
 SCHEMAS_EXTENSION = "urn:a2a-grpc:extension:skill-schemas:1"
 # The key, in a message's metadata, that names the skill which it is for.
 SKILL_ID = "skillId"
 
 
-class Described(Protocol):
-    @property
-    def input_schema(self) -> Mapping[str, Any] | None: ...
-    @property
-    def output_schema(self) -> Mapping[str, Any] | None: ...
-
-
 class SkillSchemas:
-    def __init__(self, skills: Mapping[str, Described]) -> None:
+    def __init__(self, skills: Mapping[str, "Skill"]) -> None:
         self.published: dict[str, dict[str, Any]] = {}
         self._inputs = {name: self._compile(name, "input", each.input_schema) for name, each in skills.items()}
         self._outputs = {name: self._compile(name, "output", each.output_schema) for name, each in skills.items()}

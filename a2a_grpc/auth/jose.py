@@ -135,10 +135,9 @@ def _from_json(document: Mapping[str, Any]) -> list[Key]:
 
 
 def _from_pem(text: str) -> list[Key]:
-    keys = []
-    for block in text.split("-----BEGIN ")[1:]:
-        if not block.startswith("EC PARAMETERS"):  # `openssl ecparam -genkey` writes these ahead of the key
-            keys.append(_from_block(f"-----BEGIN {block}"))
+    blocks = text.split("-----BEGIN ")[1:]
+    # `openssl ecparam -genkey` writes its parameters ahead of the key.
+    keys = [_from_block(f"-----BEGIN {block}") for block in blocks if not block.startswith("EC PARAMETERS")]
     if not keys:
         raise _Unusable("neither starts with { as a JWK does, nor has a PEM -----BEGIN line")
     return keys

@@ -27,7 +27,7 @@ class _PeerScheme(Scheme):
     of_connection = True
     declaration: pb.SecurityScheme | None = pb.SecurityScheme(mtls_security_scheme={})
 
-    def __init__(self, allow: Sequence[str], name: str) -> None:
+    def __init__(self, *, allow: Sequence[str] = ("*",), name: str = "mtls") -> None:
         self.name, self._allow = name, as_list(allow)
         self._admit = lru_cache(maxsize=REMEMBERED_PEERS)(self._judge)
 
@@ -41,9 +41,6 @@ class MutualTls(_PeerScheme):
     """The caller is the first name in their certificate, a SPIFFE id before any other. `allow` takes `*` patterns."""
 
     needs_certificate = True
-
-    def __init__(self, *, allow: Sequence[str] = ("*",), name: str = "mtls") -> None:
-        super().__init__(allow, name)
 
     async def authenticate(self, call: Call) -> Principal | None:
         if not (certificate := call.certificate()):
@@ -60,7 +57,7 @@ class Sidecar(_PeerScheme):
     def __init__(
         self, peers: Sequence[str], *, header: str = _ENVOY_HEADER, allow: Sequence[str] = ("*",), name: str = "sidecar"
     ) -> None:
-        super().__init__(allow, name)
+        super().__init__(allow=allow, name=name)
         try:
             self._peers = [ip_network(peer) for peer in as_list(peers)]
         except ValueError as error:

@@ -15,7 +15,6 @@ from a2a_grpc.client.runs import Run
 from a2a_grpc.delegation.child import Child
 from a2a_grpc.delegation.connection import Connection
 from a2a_grpc.delegation.handover import Handover
-from a2a_grpc.engine.run import HandlerRun
 from a2a_grpc.engine.steps.saved import Step
 from a2a_grpc.protocol.ids import digest
 from a2a_grpc.protocol.parts import comparable
@@ -65,7 +64,7 @@ class Delegate:
         self, ctx: Context, content: tuple[object, ...], key: str, options: SendOptions, *, relays: bool
     ) -> Run:
         check_names(options, SendOptions.__optional_keys__)
-        parent, content = cast(HandlerRun, ctx.run), content or tuple(ctx.message.parts)
+        parent, content = ctx.run, content or tuple(ctx.message.parts)
         steps, given = parent.steps(), _as_message(content, options)
         call = self._describe(given, key, options, relays=relays)
         if not (call.context_id or given.task_id or "context_id" in options) and steps.turn.shares_contexts:

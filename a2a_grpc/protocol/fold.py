@@ -55,7 +55,7 @@ class GrowingArtifact:
             else:
                 self.parts.append([part.text])
 
-    def write(self, artifact_id: str, target: pb.Artifact) -> None:
+    def write(self, artifact_id: str, target: pb.Artifact) -> pb.Artifact:
         if self.header is not None:
             target.CopyFrom(self.header)
         target.artifact_id = artifact_id
@@ -66,6 +66,7 @@ class GrowingArtifact:
                 parts.add().text = part[0]
             else:
                 parts.add().CopyFrom(part)
+        return target
 
 
 class Fold:
@@ -158,8 +159,7 @@ class Fold:
         artifacts: list[bytes] = []
         for artifact_id, artifact in self.artifacts.items():
             if isinstance(artifact, GrowingArtifact):
-                artifact.write(artifact_id, written := pb.Artifact())
-                artifact = written.SerializeToString()
+                artifact = artifact.write(artifact_id, pb.Artifact()).SerializeToString()
             artifacts += frame(_ARTIFACTS, len(artifact)), artifact
         private = b""
         if self.checkpoint or self.open_artifacts or self.status.is_progress:
@@ -170,10 +170,9 @@ class Fold:
 
     def artifact(self, artifact_id: str) -> pb.Artifact | None:
         known = self.artifacts.get(artifact_id)
-        if not isinstance(known, GrowingArtifact):
-            return None if known is None else pb.Artifact.FromString(known)
-        known.write(artifact_id, written := pb.Artifact())
-        return written
+        if isinstance(known, GrowingArtifact):
+            return known.write(artifact_id, pb.Artifact())
+        return None if known is None else pb.Artifact.FromString(known)
 
     def _growing(self, artifact_id: str) -> GrowingArtifact:
         known = self.artifacts.get(artifact_id, b"")

@@ -337,10 +337,8 @@ class MemoryStore(Store):
     async def release_webhook(self, webhook: Webhook, owner: str, delay: float) -> None:
         delivery = self._deliveries.get(webhook.task_id, {}).get(webhook.id)
         if delivery and delivery.owner == owner and delivery.webhook.nonce == webhook.nonce:
-            delivery.owner, delivery.webhook = (
-                None,
-                delivery.webhook._replace(sent=webhook.sent, attempts=webhook.attempts),
-            )
+            delivery.owner = None
+            delivery.webhook = delivery.webhook._replace(sent=webhook.sent, attempts=webhook.attempts)
             self._schedule(delivery, (delay or AT_ONCE) if webhook.sent < self._head_of(webhook.task_id).seq else None)
 
 

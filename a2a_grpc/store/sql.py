@@ -152,9 +152,8 @@ class SqlStore(Store):
     async def count(self, query: Query) -> int:
         since = query.since
         if query.context_id:
-            matches = f"scope = $1 AND context_id = $2 AND updated >= $3 {_state_filter(query)}"
-            sql = f"SELECT count(*) FROM tasks WHERE {matches}"
-            return int((await self._read(sql, query.scope, query.context_id, since))[0][0])
+            sql = f"SELECT count(*) FROM tasks WHERE {_matches(query)}"
+            return int((await self._read(sql, query.scope, since, query.context_id))[0][0])
         mine = f"scope = $1 AND state IN ({', '.join(map(str, _states(query)))})"
         parameters = [query.scope, since, tallies.end_of_bucket(since, tallies.SHIFTS[0])]
         terms = [f"(SELECT count(*) FROM tasks WHERE {mine} AND updated >= $2 AND updated < $3)"]

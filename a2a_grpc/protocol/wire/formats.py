@@ -19,7 +19,6 @@ class Format(Hashable, Protocol):
 
     def chunk_encoder(self, template: pb.StreamResponse) -> ChunkEncoder:
         """A fast `encode` for events that differ from `template` only in their text, which is PLACEHOLDER there."""
-        ...
 
 
 class JsonFormat:

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from google.protobuf import message_factory
 from google.protobuf.descriptor import Descriptor
-from google.protobuf.descriptor_pb2 import DescriptorProto, FileDescriptorProto, FileDescriptorSet
+from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
 from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.message import DecodeError, Message
 
@@ -35,7 +35,7 @@ def _explain(data: bytes, descriptor: Any, complaint: str) -> A2AError:
     if "depth" in complaint.lower():
         return InvalidParams(f"the request is nested more than {MAX_NESTING} levels deep")
     try:
-        _check_text(_lenient(descriptor).FromString(data), descriptor)
+        _check_text(_with_raw_strings(descriptor).FromString(data), descriptor)
     except InvalidParams as error:
         return error
     except DecodeError:
@@ -44,39 +44,31 @@ def _explain(data: bytes, descriptor: Any, complaint: str) -> A2AError:
 
 
 @cache
-def _lenient(descriptor: Descriptor) -> type[Message]:
+def _with_raw_strings(descriptor: Descriptor) -> type[Message]:
     """The same message with bytes in place of strings, which parses where bad UTF-8 was the only fault."""
     pool = DescriptorPool()
     for file in true_schemas():
         pool.Add(file)
     own = FileDescriptorProto.FromString(descriptor.file.serialized_pb)
     for message in own.message_type:
-        _loosen(message)
+        for field in message.field:
+            if field.type == field.TYPE_STRING:
+                field.type = field.TYPE_BYTES
     pool.Add(own)
     return message_factory.GetMessageClass(pool.FindMessageTypeByName(descriptor.full_name))
 
 
-def _loosen(message: DescriptorProto) -> None:
-    for field in message.field:
-        if field.type == field.TYPE_STRING:
-            field.type = field.TYPE_BYTES
-
-
-def _check_text(lenient: Message, descriptor: Descriptor) -> None:
-    for loosened, value in lenient.ListFields():
-        field = descriptor.fields_by_number[loosened.number]
+def _check_text(raw: Message, descriptor: Descriptor) -> None:
+    for raw_field, value in raw.ListFields():
+        field = descriptor.fields_by_number[raw_field.number]
         for index, item in enumerate(value if field.is_repeated else [value]):
+            path = field.json_name + (f"[{index}]" if field.is_repeated else "")
             try:
                 if field.type == field.TYPE_STRING and isinstance(item, bytes):
-                    _check_utf8(item)
+                    item.decode()
                 elif field.message_type and isinstance(item, Message):
                     _check_text(item, field.message_type)
+            except UnicodeDecodeError:
+                raise InvalidParams(NOT_UNICODE, field=path) from None
             except InvalidParams as error:
-                raise error.inside(field.json_name + (f"[{index}]" if field.is_repeated else "")) from None
-
-
-def _check_utf8(text: bytes) -> None:
-    try:
-        text.decode()
-    except UnicodeDecodeError:
-        raise InvalidParams(NOT_UNICODE) from None
+                raise error.inside(path) from None

@@ -169,10 +169,8 @@ class Content:
             data, metadata = old["data"], part["metadata"]
             marked = isinstance(metadata, dict) and metadata.get(WRAPPED) is True
             if marked and isinstance(data, dict) and list(data) == ["value"]:
-                data, part["metadata"] = (
-                    data["value"],
-                    {k: v for k, v in as_object(metadata).items() if k != WRAPPED} or None,
-                )
+                data = data["value"]
+                part["metadata"] = {k: v for k, v in as_object(metadata).items() if k != WRAPPED} or None
             part["data"] = data
         return part
 
