@@ -7,14 +7,14 @@ from hypothesis import strategies as st
 from a2a_grpc import types as pb
 from a2a_grpc.agent.content import to_metadata, to_part
 from a2a_grpc.engine.reading import fill
-from a2a_grpc.protocol.fold import Fold, frame
+from a2a_grpc.protocol.fold import Fold, field_header
 from a2a_grpc.protocol.machine import AUTH_REQUIRED, WORKING
 from a2a_grpc.protocol.records import Output, Received, Status, Text, encode
 
 
 @pytest.mark.parametrize("size", [0, 1, 127, 128, 16_383, 16_384, 2**21 - 1, 2**21])
 def test_a_frame_is_what_protobuf_writes(size):
-    assert frame(pb.Part.RAW_FIELD_NUMBER, size) + bytes(size) == pb.Part(raw=bytes(size)).SerializeToString()
+    assert field_header(pb.Part.RAW_FIELD_NUMBER, size) + bytes(size) == pb.Part(raw=bytes(size)).SerializeToString()
 
 
 def output(artifact_id, name, content, append):
@@ -36,7 +36,7 @@ records = st.lists(
 
 def new_fold():
     fold = Fold("task", "context", Status(WORKING, 1))
-    fold.remember(pb.Message(message_id="first").SerializeToString())
+    fold.add_to_history(pb.Message(message_id="first").SerializeToString())
     return fold
 
 

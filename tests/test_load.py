@@ -183,8 +183,8 @@ def test_a_payload_file_with_a_bom_and_crlf_reads_like_a_clean_one(tmp_path):
     (tmp_path / "windows").write_bytes("\r\n".join(lines).encode("utf-8-sig"))
     first, second = read_payloads(tmp_path / "windows", expect="default")
     assert [first, second] == read_payloads(tmp_path / "clean", expect="default")
-    assert pb.Message.FromString(first.turns[0]).parts[0].text == "caf\u00e9 \u2028"
-    assert (first.expect, second.expect, len(second.turns)) == ("default", "x", 2)
+    assert pb.Message.FromString(first.messages[0]).parts[0].text == "caf\u00e9 \u2028"
+    assert (first.expect, second.expect, len(second.messages)) == ("default", "x", 2)
 
 
 @pytest.mark.parametrize(

@@ -5,9 +5,9 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from a2a_grpc.agent.functions import as_async, together
+from a2a_grpc.agent.functions import as_async, run_all
 from a2a_grpc.agent.skills import SkillSchemas
-from a2a_grpc.auth.guard import Guard, Scheme
+from a2a_grpc.auth.schemes import Authenticator, Scheme
 from a2a_grpc.errors import ConfigurationError
 
 if TYPE_CHECKING:
@@ -106,7 +106,7 @@ class Agent:
                 raise ConfigurationError(f"skill {skill.name!r} needs an id that no other has; give it one with id=")
             skills[skill.id] = skill
         if self.auth != ():
-            Guard(self.auth)  # so that a mistake shows where the agent is written
+            Authenticator(self.auth)  # so that a mistake shows where the agent is written
         if any(skill.input_schema is not None or skill.output_schema is not None for skill in self.skills):
             self.schemas = SkillSchemas(skills)
 
@@ -132,7 +132,7 @@ class Agent:
     def on_cancel(self, function: F) -> F:
         """Registers a hook that gets a Cancellation, at least once for each cancel, to undo work begun elsewhere."""
         hook = as_async(function)
-        self.cancel_hook = together(self.cancel_hook, hook) if self.cancel_hook else hook
+        self.cancel_hook = run_all(self.cancel_hook, hook) if self.cancel_hook else hook
         return function
 
     def scope(self, function: F) -> F:

@@ -67,7 +67,7 @@ async def _iterate(generator: Generator[Any, Any, Any]) -> AsyncGenerator[Any, N
         work.cancel()
 
 
-def together(*hooks: Callable[[Any], Any]) -> Callable[[Any], Any]:
+def run_all(*hooks: Callable[[Any], Any]) -> Callable[[Any], Any]:
     """One async function that runs them all at once, so that none is held up or skipped because of another."""
 
     async def call(argument: Any) -> None:

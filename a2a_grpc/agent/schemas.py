@@ -69,7 +69,8 @@ def read_answer(question: pb.Message | None, answer: pb.Message) -> Any:
     parts = answer.parts[:]
     readings = data_of(parts)[:1]
     kind = "data" if readings else "text"
-    schema = question and ANSWER_SCHEMA in question.metadata and read_value(question.metadata.fields[ANSWER_SCHEMA])
+    metadata = question.metadata.fields if question else {}
+    schema = read_value(metadata[ANSWER_SCHEMA]) if ANSWER_SCHEMA in metadata else None
     if not isinstance(schema, dict):
         return readings[0] if readings else text_of(parts)
     failures = []

@@ -48,7 +48,7 @@ class Registry(jws.JWSRegistry):
         return False
 
 
-def matching(keys: Iterable[Key], key_id: object) -> list[Key]:
+def keys_with_id(keys: Iterable[Key], key_id: object) -> list[Key]:
     """A key without an id, such as one from a PEM file, may be the one meant by any id."""
     return [key for key in keys if key_id is None or key.kid in (key_id, None)]
 

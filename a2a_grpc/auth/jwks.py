@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 import aiohttp
 
-from a2a_grpc.auth.jose import MALFORMED, Key, keys_in_set, matching
+from a2a_grpc.auth.jose import MALFORMED, Key, keys_in_set, keys_with_id
 from a2a_grpc.auth.network import is_loopback
 from a2a_grpc.errors import A2AError, ConfigurationError, Unavailable
 from a2a_grpc.limits import JWKS_BYTES, JWKS_COOLDOWN_SECONDS, JWKS_SECONDS, JWKS_TIMEOUT_SECONDS
@@ -31,7 +31,7 @@ class Jwks:
         self._next_fetch = self.expires = float("-inf")  # on the monotonic clock
 
     async def __call__(self, key_id: str | None, _jku: str | None = None) -> list[Key]:
-        if monotonic() >= self.expires or not matching(self._keys, key_id):
+        if monotonic() >= self.expires or not keys_with_id(self._keys, key_id):
             if monotonic() >= self._next_fetch:
                 self._next_fetch = monotonic() + JWKS_TIMEOUT_SECONDS + JWKS_COOLDOWN_SECONDS
                 self._fetching = asyncio.create_task(self._refresh())
@@ -39,7 +39,7 @@ class Jwks:
                 await asyncio.shield(self._fetching)  # others are waiting for it too
             if monotonic() >= self.expires:
                 raise Unavailable("the signing keys cannot be fetched", retry_after=JWKS_COOLDOWN_SECONDS)
-        return matching(self._keys, key_id)
+        return keys_with_id(self._keys, key_id)
 
     async def _refresh(self) -> None:
         try:

@@ -11,8 +11,8 @@ from cryptography import x509
 
 from a2a_grpc import types as pb
 from a2a_grpc.auth.call import Call, Principal
-from a2a_grpc.auth.guard import Scheme
 from a2a_grpc.auth.network import parse_ip
+from a2a_grpc.auth.schemes import Scheme
 from a2a_grpc.errors import ConfigurationError, PermissionDenied, Unauthenticated
 from a2a_grpc.limits import REMEMBERED_PEERS
 from a2a_grpc.protocol.values import as_list
@@ -27,14 +27,14 @@ class _PeerScheme(Scheme):
     of_connection = True
     declaration: pb.SecurityScheme | None = pb.SecurityScheme(mtls_security_scheme={})
 
-    def __init__(self, *, allow: Sequence[str] = ("*",), name: str = "mtls") -> None:
+    def __init__(self, allow: Sequence[str], name: str) -> None:
         self.name, self._allow = name, as_list(allow)
-        self._admit = lru_cache(maxsize=REMEMBERED_PEERS)(self._judge)
+        self._allowed = lru_cache(maxsize=REMEMBERED_PEERS)(self._check_allowed)
 
-    def _judge(self, who: str) -> Principal:
+    def _check_allowed(self, who: str) -> Principal:
         if not any(fnmatchcase(who, pattern) for pattern in self._allow):
             raise PermissionDenied(f"{who[:200]!a} may not call this agent")
-        return self.principal(who)
+        return self.to_principal(who)
 
 
 class MutualTls(_PeerScheme):
@@ -42,13 +42,16 @@ class MutualTls(_PeerScheme):
 
     needs_certificate = True
 
+    def __init__(self, *, allow: Sequence[str] = ("*",), name: str = "mtls") -> None:
+        super().__init__(allow, name)
+
     async def authenticate(self, call: Call) -> Principal | None:
         if not (certificate := call.certificate()):
             return None
         holder, expires = _read_certificate(certificate)
         if time() > expires:  # TLS looks only when the connection is made
             raise Unauthenticated("the client certificate has expired")
-        return self._admit(holder)
+        return self._allowed(holder)
 
 
 class Sidecar(_PeerScheme):
@@ -57,7 +60,7 @@ class Sidecar(_PeerScheme):
     def __init__(
         self, peers: Sequence[str], *, header: str = _ENVOY_HEADER, allow: Sequence[str] = ("*",), name: str = "sidecar"
     ) -> None:
-        super().__init__(allow=allow, name=name)
+        super().__init__(allow, name)
         try:
             self._peers = [ip_network(peer) for peer in as_list(peers)]
         except ValueError as error:
@@ -77,10 +80,10 @@ class Sidecar(_PeerScheme):
             return None
         value = ",".join(values)
         if self._header == _ENVOY_HEADER:
-            return self._admit(_forwarded_holder(value))
+            return self._allowed(_forwarded_holder(value))
         if "," in value:  # the proxy added its value to one of the caller's own
             raise Unauthenticated(f"{self._header} has more than one value")
-        return self._admit(value)
+        return self._allowed(value)
 
 
 @lru_cache(maxsize=REMEMBERED_PEERS)

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from a2a_grpc import types as pb
 from a2a_grpc.auth.call import Call, Principal
-from a2a_grpc.auth.guard import Scheme, credential
+from a2a_grpc.auth.schemes import Scheme, read_authorization
 from a2a_grpc.errors import ConfigurationError, Unauthenticated
 from a2a_grpc.limits import MIN_SECRET_LENGTH
 
@@ -34,10 +34,10 @@ class _SecretScheme(Scheme):
             if not (isinstance(who, str) and who and who.isprintable()):
                 raise ConfigurationError(f"each caller's id in {name} must be printable text")
             for secret in given if isinstance(given, (list, tuple)) else [given]:
-                if self._known.setdefault(_digest(self._entry(who, secret)), self.principal(who)).id != who:
+                if self._known.setdefault(_digest(self._as_presented(who, secret)), self.to_principal(who)).id != who:
                     raise ConfigurationError(f"two callers in {name} have the same secret")
 
-    def _entry(self, who: str, secret: object) -> str:
+    def _as_presented(self, who: str, secret: object) -> str:
         # The length also catches a mapping written the wrong way round, where a name would be the secret.
         secret = secret.strip() if isinstance(secret, str) else ""
         if len(secret) < MIN_SECRET_LENGTH or not (secret.isascii() and secret.isprintable()):
@@ -50,8 +50,8 @@ class _SecretScheme(Scheme):
         if not secret:
             return None
         if self._check:
-            return self.principal(await self.ask(self._check, secret))
-        return self._known.get(_digest(secret)) or self.principal(None)
+            return self.to_principal(await self.run_check(self._check, secret))
+        return self._known.get(_digest(secret)) or self.to_principal(None)
 
 
 class ApiKey(_SecretScheme):
@@ -85,7 +85,7 @@ class Bearer(_SecretScheme):
         super().__init__(tokens, name)
 
     async def authenticate(self, call: Call) -> Principal | None:
-        return await self._identify(credential(call, "bearer"))
+        return await self._identify(read_authorization(call, "bearer"))
 
 
 class Basic(_SecretScheme):
@@ -97,13 +97,13 @@ class Basic(_SecretScheme):
     def __init__(self, passwords: Secrets, *, name: str = "basic") -> None:
         super().__init__(passwords, name)
 
-    def _entry(self, who: str, secret: object) -> str:
+    def _as_presented(self, who: str, secret: object) -> str:
         if ":" in who or not (secret and isinstance(secret, str)):
             raise ConfigurationError(f"each user in {self.name} needs a password, and a name without a colon")
         return f"{who}:{secret}"
 
     async def authenticate(self, call: Call) -> Principal | None:
-        if not (encoded := credential(call, "basic")):
+        if not (encoded := read_authorization(call, "basic")):
             return None
         try:
             user, password = (pair := b64decode(encoded, validate=True).decode()).split(":", 1)
@@ -111,8 +111,8 @@ class Basic(_SecretScheme):
             raise Unauthenticated("Basic credentials must be user:password, in UTF-8 and base64") from None
         if not self._check:
             return await self._identify(pair)
-        who = await self.ask(self._check, user, password)
-        return self.principal(user if who is True else who)
+        who = await self.run_check(self._check, user, password)
+        return self.to_principal(user if who is True else who)
 
 
 class Custom(Scheme):
@@ -131,5 +131,5 @@ class Custom(Scheme):
         self._check, self.declaration, self.challenge, self.name = check, declaration, challenge, name
 
     async def authenticate(self, call: Call) -> Principal | None:
-        who = await self.ask(self._check, call)
-        return self.principal(who) if who else None
+        who = await self.run_check(self._check, call)
+        return self.to_principal(who) if who else None

@@ -14,9 +14,9 @@ from joserfc.jwt import JWTClaimsRegistry
 
 from a2a_grpc import types as pb
 from a2a_grpc.auth.call import Call, Principal
-from a2a_grpc.auth.guard import Scheme, UnknownCredential, as_scopes, credential
-from a2a_grpc.auth.jose import ALGORITHMS, MALFORMED, KeySource, Registry, matching, read_keys
+from a2a_grpc.auth.jose import ALGORITHMS, MALFORMED, KeySource, Registry, keys_with_id, read_keys
 from a2a_grpc.auth.jwks import Jwks
+from a2a_grpc.auth.schemes import Scheme, UnknownCredential, as_scopes, read_authorization
 from a2a_grpc.errors import ConfigurationError, PermissionDenied, Unauthenticated
 from a2a_grpc.limits import CLOCK_SKEW_SECONDS, JWKS_SECONDS, MAX_TOKEN_BYTES, TOKEN_CACHE_BYTES
 from a2a_grpc.protocol.values import as_list
@@ -58,13 +58,13 @@ class Jwt(Scheme):
             exp={"essential": True},
         )
         self._verified: OrderedDict[str, tuple[Principal, float]] = OrderedDict()  # by header, with a time to forget
-        self._held = 0
+        self._verified_bytes = 0
 
     async def authenticate(self, call: Call) -> Principal | None:
         header = call.headers.get("authorization", "")
         if (known := self._verified.get(header)) and monotonic() < known[1]:
             return known[0]
-        token = credential(call, "bearer")
+        token = read_authorization(call, "bearer")
         if not token:
             return None
         if len(token) > MAX_TOKEN_BYTES:
@@ -72,14 +72,14 @@ class Jwt(Scheme):
         if _claimed_issuer(token) != self._issuer:
             raise UnknownCredential("the token is not a JWT from a trusted issuer", challenges=_INVALID)
         known = await self._verify(token)
-        self._held += 0 if header in self._verified else len(header)
+        self._verified_bytes += 0 if header in self._verified else len(header)
         self._verified[header] = known
-        while self._held > TOKEN_CACHE_BYTES:
-            self._held -= len(self._verified.popitem(last=False)[0])
+        while self._verified_bytes > TOKEN_CACHE_BYTES:
+            self._verified_bytes -= len(self._verified.popitem(last=False)[0])
         return known[0]
 
     async def _verify(self, token: str) -> tuple[Principal, float]:
-        signed, claims = _open(token)
+        signed, claims = _read_token(token)
         try:
             self._registry.check_header(signed.protected)
             self._registry.get_alg(signed.protected["alg"])
@@ -89,7 +89,7 @@ class Jwt(Scheme):
         if isinstance(self._keys, Jwks):
             keys, keys_expire = await self._keys(key_id), self._keys.expires  # a withdrawn key takes its tokens along
         else:
-            keys, keys_expire = matching(self._keys, key_id), monotonic() + JWKS_SECONDS
+            keys, keys_expire = keys_with_id(self._keys, key_id), monotonic() + JWKS_SECONDS
         if not self._registry.verifies(signed, keys):
             raise _invalid("it is not signed by one of the issuer's keys")
         try:
@@ -107,7 +107,7 @@ class Jwt(Scheme):
             needed = " ".join(self.scopes)
             challenge = f'Bearer error="insufficient_scope", scope="{needed}"'
             raise PermissionDenied(f"the token needs the scopes {needed}", challenges=(challenge,))
-        return self.principal(principal), min(keys_expire, monotonic() + claims["exp"] + CLOCK_SKEW_SECONDS - time())
+        return self.to_principal(principal), min(keys_expire, monotonic() + claims["exp"] + CLOCK_SKEW_SECONDS - time())
 
 
 class OAuth2(Jwt):
@@ -143,7 +143,7 @@ def _invalid(why: str) -> Unauthenticated:
     return Unauthenticated(f"the token is not valid: {why}", challenges=_INVALID)
 
 
-def _open(token: str) -> tuple[jws.CompactSignature, dict[str, Any]]:
+def _read_token(token: str) -> tuple[jws.CompactSignature, dict[str, Any]]:
     signed = jws.extract_compact(token.encode(), registry=_ANY_ALGORITHM)
     return signed, orjson.loads(signed.payload)
 
@@ -151,7 +151,7 @@ def _open(token: str) -> tuple[jws.CompactSignature, dict[str, Any]]:
 @lru_cache(maxsize=1024)  # with several issuers, each is asked about the others' tokens on every call
 def _claimed_issuer(token: str) -> str | None:
     try:
-        issuer = _open(token)[1].get("iss")
+        issuer = _read_token(token)[1].get("iss")
     except MALFORMED:
         return None
     return issuer if isinstance(issuer, str) else None

@@ -15,7 +15,7 @@ import rfc8785
 from joserfc import jws
 
 from a2a_grpc import types as pb
-from a2a_grpc.auth.jose import ALGORITHMS, MALFORMED, Key, KeySource, Registry, algorithm_of, matching, read_keys
+from a2a_grpc.auth.jose import ALGORITHMS, MALFORMED, Key, KeySource, Registry, algorithm_of, keys_with_id, read_keys
 from a2a_grpc.auth.jwks import Jwks
 from a2a_grpc.errors import A2AError, ConfigurationError, Unavailable, UntrustedCard
 from a2a_grpc.limits import MAX_CARD_SIGNATURES
@@ -81,7 +81,7 @@ def _as_provider(trusted: "KeySource | KeyProvider") -> KeyProvider:
     if isinstance(trusted, str) and trusted.startswith(("https://", "http://")):
         return Jwks(trusted)
     keys = read_keys(trusted)
-    return lambda key_id, _: matching(keys, key_id)
+    return lambda key_id, _: keys_with_id(keys, key_id)
 
 
 async def _ask(provider: KeyProvider, key_id: str | None, jku: str | None) -> list[Key]:

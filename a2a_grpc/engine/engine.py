@@ -286,7 +286,7 @@ def _new_task(scope: str, message: pb.Message) -> tuple[Head, Fold]:
     context_id = message.context_id = message.context_id or new_id()
     received, status = message.SerializeToString(), Status(SUBMITTED, now())
     fold = Fold(task_id, context_id, status)
-    fold.remember(received)
+    fold.add_to_history(received)
     return Head(task_id, scope, context_id, SUBMITTED, status.time, 0, 0, None, len(received)), fold
 
 

@@ -35,13 +35,13 @@ async def open_caller(interface: pb.AgentInterface, settings: Settings) -> Async
     try:
         headers = await effort.signed_headers(transport.place) if effort.secret else effort.headers
         caller = Caller(transport, headers, settings.tenant or interface.tenant)
-        await _knock(caller)
+        await _check_connection(caller)
         yield caller
     finally:
         await transport.close()
 
 
-async def _knock(caller: Caller) -> None:
+async def _check_connection(caller: Caller) -> None:
     """Connects with a call that starts no work, so that a wrong address or credential stops the run at once."""
     try:
         await caller.call("GetTask", pb.GetTaskRequest(id=new_id()), FETCH_SECONDS)

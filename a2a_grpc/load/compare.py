@@ -14,7 +14,7 @@ _ERRORS = "Errors, %"
 _THROUGHPUT = "Calls a second"
 
 
-class Saved(NamedTuple):
+class SavedRun(NamedTuple):
     load: dict[str, object]
     figures: dict[str, float]
     generator_limited: bool
@@ -35,7 +35,7 @@ class Change(NamedTuple):
     passed: bool
 
 
-def read_run(path: Path) -> Saved:
+def read_run(path: Path) -> SavedRun:
     try:
         report = orjson.loads(read_file(path))
         figures = {_THROUGHPUT: report["calls_per_second"], _ERRORS: report["error_percent"]}
@@ -43,12 +43,12 @@ def read_run(path: Path) -> Saved:
             if name in report["timings"]:
                 figures |= {f"{label} {rank}, ms": report["timings"][name][rank] for rank in ("p50", "p99")}
         numbers = {name: value + 0.0 for name, value in figures.items()}
-        return Saved(dict(report["load"]), numbers, bool(report["generator"]["limited"]))
+        return SavedRun(dict(report["load"]), numbers, bool(report["generator"]["limited"]))
     except (ValueError, LookupError, TypeError):
         raise ConfigurationError(f"{path} is not a result from `a2a-grpc bench --save`") from None
 
 
-def compare(before: Saved, after: Saved, limits: Thresholds) -> list[Change]:
+def compare(before: SavedRun, after: SavedRun, limits: Thresholds) -> list[Change]:
     for name, value in before.load.items():
         if value != after.load.get(name):
             raise ConfigurationError(

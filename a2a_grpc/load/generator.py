@@ -110,8 +110,8 @@ class Generator:
         tally.timely_calls += now < self._end
         timings["latency"].add(now - due)
         tally.slices[self._slice_of(now)].latency.add(now - due)
-        if attempt.turns:
-            timings["turn"].add_all(attempt.turns)
+        if attempt.turn_seconds:
+            timings["turn"].add_all(attempt.turn_seconds)
         for arrivals in filter(None, attempt.streams):
             timings["first_chunk"].add(arrivals[0] - due)
             timings["chunk_gap"].add_all([later - earlier for earlier, later in itertools.pairwise(arrivals)])

@@ -24,7 +24,7 @@ _KEYS = ("text", "parts", "metadata", "answers", "expect")
 
 @dataclass(frozen=True, slots=True)
 class Payload:
-    turns: tuple[bytes, ...]  # serialized Messages: the first, then the answers
+    messages: tuple[bytes, ...]  # serialized: the first, then the answers
     expect: str = ""
 
 
@@ -36,13 +36,13 @@ def make_payload(entry: Any, answers: Sequence[str] = (), expect: str = "") -> P
         raise InvalidParams("must be a string", field="expect")
     if not isinstance(answers, list):
         raise InvalidParams("must be a list", field="answers")
-    turns = [_message(entry)]
+    messages = [_message(entry)]
     for index, answer in enumerate(answers):
         try:
-            turns.append(_message(_as_object(answer, _KEYS[:3])))
+            messages.append(_message(_as_object(answer, _KEYS[:3])))
         except A2AError as error:
             raise error.inside(f"answers[{index}]") from None
-    return Payload(tuple(turns), expect)
+    return Payload(tuple(messages), expect)
 
 
 def read_file(path: Path) -> bytes:
@@ -115,9 +115,9 @@ class Plan:
             raise ConfigurationError(f"at most {MAX_LOAD_CALLS:,} calls or subscribers can be in flight")
         if self.rate and self.rate > MAX_LOAD_RATE * self.processes:
             raise ConfigurationError(f"the rate can be at most {MAX_LOAD_RATE:,} a second for each process")
-        if self.scenario == "multi-turn" and any(len(payload.turns) < 2 for payload in self.payloads):
+        if self.scenario == "multi-turn" and any(len(payload.messages) < 2 for payload in self.payloads):
             raise ConfigurationError('multi-turn needs later turns: give --answer, or "answers" in every payload')
-        if self.scenario in ("send", "stream") and any(len(payload.turns) > 1 for payload in self.payloads):
+        if self.scenario in ("send", "stream") and any(len(payload.messages) > 1 for payload in self.payloads):
             raise ConfigurationError(f"{self.scenario} sends no answers; use --scenario multi-turn or fan-out")
 
     def share(self, total: int, process: int) -> int:

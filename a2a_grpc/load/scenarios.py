@@ -31,27 +31,27 @@ class Attempt:
     subscribers: int
     # These join the tally only if the whole call succeeds.
     streams: list[list[float]] = field(default_factory=list)  # when each chunk came
-    turns: list[float] = field(default_factory=list)  # how long each took
+    turn_seconds: list[float] = field(default_factory=list)
 
 
 Scenario: TypeAlias = Callable[[Attempt], Awaitable[None]]
 
 
 async def send(attempt: Attempt) -> None:
-    _check(await _send(attempt.caller, _request(attempt.payload.turns[0])), attempt.payload)
+    _check(await _send(attempt.caller, _request(attempt.payload.messages[0])), attempt.payload)
 
 
 async def stream(attempt: Attempt) -> None:
-    _check(await _read(attempt, "SendStreamingMessage", _request(attempt.payload.turns[0])), attempt.payload)
+    _check(await _read(attempt, "SendStreamingMessage", _request(attempt.payload.messages[0])), attempt.payload)
 
 
 async def multi_turn(attempt: Attempt) -> None:
-    _check(await _converse(attempt, attempt.payload.turns), attempt.payload)
+    _check(await _converse(attempt, attempt.payload.messages), attempt.payload)
 
 
 async def fan_out(attempt: Attempt) -> None:
     """Subscribes while the task waits for its answers, if the payload has any, and otherwise while it runs."""
-    first, *answers = attempt.payload.turns
+    first, *answers = attempt.payload.messages
     request = _request(first)
     request.configuration.return_immediately = not answers
     task = await _send(attempt.caller, request)
@@ -77,11 +77,11 @@ async def fan_out(attempt: Attempt) -> None:
 SCENARIOS: dict[str, Scenario] = {"send": send, "stream": stream, "multi-turn": multi_turn, "fan-out": fan_out}
 
 
-def _request(turn: bytes, after: Reply | None = None) -> pb.SendMessageRequest:
+def _request(serialized: bytes, after: Reply | None = None) -> pb.SendMessageRequest:
     """It answers a task that waits, and otherwise starts a new one in the same context."""
     request = pb.SendMessageRequest()
     message = request.message
-    message.MergeFromString(turn)
+    message.MergeFromString(serialized)
     message.message_id = new_id()
     if after is not None:
         message.context_id = after.context_id
@@ -95,13 +95,13 @@ async def _send(caller: Caller, request: pb.SendMessageRequest) -> Reply:
     return response.message if response.HasField("message") else response.task
 
 
-async def _converse(attempt: Attempt, turns: tuple[bytes, ...], reply: Reply | None = None) -> Reply:
-    for turn in turns:
+async def _converse(attempt: Attempt, messages: tuple[bytes, ...], reply: Reply | None = None) -> Reply:
+    for message in messages:
         if isinstance(reply, pb.Task) and reply.status.state not in WAITING:
             _check_completed(reply)
         start = monotonic()
-        reply = await _send(attempt.caller, _request(turn, reply))
-        attempt.turns.append(monotonic() - start)
+        reply = await _send(attempt.caller, _request(message, reply))
+        attempt.turn_seconds.append(monotonic() - start)
     assert reply is not None
     return reply
 

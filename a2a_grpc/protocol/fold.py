@@ -109,9 +109,9 @@ class Fold:
             self._parsed = pb.Task.FromString(b"".join(self._history))
         return self._parsed.history[:]
 
-    def remember(self, message: bytes) -> None:
+    def add_to_history(self, message: bytes) -> None:
         """Adds a serialized message to the history."""
-        self._history += frame(_HISTORY, len(message)), message
+        self._history += field_header(_HISTORY, len(message)), message
         self._parsed = None
 
     @property
@@ -135,17 +135,17 @@ class Fold:
                     self.artifacts[record.artifact_id] = GrowingArtifact([record.chunks[:]])
                 else:
                     self._growing(record.artifact_id).add_text(record.chunks)
-                self._mark(record.artifact_id, record.closes)
+                self._set_closed(record.artifact_id, record.closes)
             elif isinstance(record, Output):
                 update, artifact = record.update, record.update.artifact
                 if update.append:
                     self._growing(artifact.artifact_id).add(artifact, append=True)
                 else:
                     self.artifacts[artifact.artifact_id] = record.serialized_artifact or artifact.SerializeToString()
-                self._mark(artifact.artifact_id, update.last_chunk)
+                self._set_closed(artifact.artifact_id, update.last_chunk)
             elif isinstance(record, Received):
                 self._keep_question()
-                self.remember(record.message)
+                self.add_to_history(record.message)
             else:
                 self.checkpoint = record.data
 
@@ -160,7 +160,7 @@ class Fold:
         for artifact_id, artifact in self.artifacts.items():
             if isinstance(artifact, GrowingArtifact):
                 artifact = artifact.write(artifact_id, pb.Artifact()).SerializeToString()
-            artifacts += frame(_ARTIFACTS, len(artifact)), artifact
+            artifacts += field_header(_ARTIFACTS, len(artifact)), artifact
         private = b""
         if self.checkpoint or self.open_artifacts or self.status.is_progress:
             private = log_pb2.Private(
@@ -182,7 +182,7 @@ class Fold:
         growing.add(pb.Artifact.FromString(known), append=False)
         return growing
 
-    def _mark(self, artifact_id: str, closed: bool) -> None:
+    def _set_closed(self, artifact_id: str, closed: bool) -> None:
         if closed:
             self.open_artifacts.discard(artifact_id)
         else:
@@ -192,12 +192,12 @@ class Fold:
         """A question joins the history once it is answered or dropped. Progress notes do not."""
         status = self.status
         if status.message is not None and status.state in WAITING and not status.is_progress:
-            self.remember(status.message.SerializeToString())
+            self.add_to_history(status.message.SerializeToString())
             self.status = Status(status.state, status.time)
 
 
 @lru_cache(maxsize=4096)
-def frame(field: int, size: int) -> bytes:
+def field_header(field: int, size: int) -> bytes:
     """What goes before `size` bytes to make them the value of a field, numbered below 16, without parsing them."""
     header = bytearray((field << 3 | 2,))
     while size > 0x7F:

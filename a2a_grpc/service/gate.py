@@ -8,7 +8,7 @@ from hashlib import sha256
 
 from a2a_grpc.agent.agent import Agent
 from a2a_grpc.auth.call import Call, Principal, make_scope
-from a2a_grpc.auth.guard import Guard
+from a2a_grpc.auth.schemes import Authenticator as Guard
 from a2a_grpc.errors import A2AError, ExtensionRequired, InvalidParams, PermissionDenied
 from a2a_grpc.limits import MAX_ID_LENGTH, Limits
 from a2a_grpc.protocol.validate import check_id

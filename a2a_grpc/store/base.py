@@ -112,7 +112,7 @@ class Write:
         size = self.weight + self.head.size if self.snapshot else self.weight
         return size + sum(len(data) for data in self.notes.values() if data) if self.notes else size
 
-    def admit(self, current: Head | None) -> bool:
+    def pass_fence(self, current: Head | None) -> bool:
         """Whether the fence holds. Stores call this with the task locked."""
         if current is None:
             return self.fence is Fence.ABSENT
@@ -125,8 +125,8 @@ class Write:
             self.job = self.job._replace(epoch=self.head.epoch, was_running=int(current.owner is not None))
         return True
 
-    def landed(self, current: Head | None) -> bool:
-        """For a write that was not admitted: whether an earlier try was stored though its reply was lost."""
+    def was_stored(self, current: Head | None) -> bool:
+        """For a write that was refused: whether an earlier try was stored though its reply was lost."""
         self.found = current
         return self.retried and current is not None and (self.fence is Fence.ABSENT or current == self.head)
 

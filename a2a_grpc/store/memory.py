@@ -83,8 +83,8 @@ class MemoryStore(Store):
         task_id, snapshot, key = write.head.id, write.snapshot, write.key
         row = self._rows.get(task_id, ())
         old = _head(row) if row else None
-        if not write.admit(old) or (key and key.key in self._keys):
-            return write.landed(old)
+        if not write.pass_fence(old) or (key and key.key in self._keys):
+            return write.was_stored(old)
         head = write.head
         if snapshot:
             self._rows[task_id] = new = (*head, snapshot.seq, snapshot.task, snapshot.artifacts, snapshot.private)
@@ -93,10 +93,10 @@ class MemoryStore(Store):
             self._rows[task_id] = head + row[_SNAPSHOT:]
         if old is None:
             self._join_context(head)
-            self._list(head)
+            self._index(head)
         elif old.updated != head.updated or old.state != head.state or old.owner != head.owner:
-            self._unlist(old)
-            self._list(head)
+            self._unindex(old)
+            self._index(head)
         if write.log is not None:
             self._logs[task_id].append((head.seq, write.weight, write.log))
             self._room -= _ENTRY_OVERHEAD + len(write.log)
@@ -129,7 +129,7 @@ class MemoryStore(Store):
     def _clear_notes(self, task_id: str) -> None:
         self._room += sum(map(_note_cost, self._notes.pop(task_id, {}).values()))
 
-    def _list(self, head: Head) -> None:
+    def _index(self, head: Head) -> None:
         positions = self._by_scope.get((head.scope, head.state))
         if positions is None:
             positions = self._by_scope[head.scope, head.state] = SortedList()
@@ -139,7 +139,7 @@ class MemoryStore(Store):
         else:
             self._by_age[head.state][head.id] = None
 
-    def _unlist(self, head: Head) -> None:
+    def _unindex(self, head: Head) -> None:
         positions = self._by_scope[head.scope, head.state]
         positions.remove((head.updated, head.id))
         if not positions:
@@ -281,7 +281,7 @@ class MemoryStore(Store):
     async def delete(self, ids: Sequence[str]) -> None:
         for head in await self.heads(list(dict.fromkeys(ids))):
             self._room += self._cost(head.id)
-            self._unlist(head)
+            self._unindex(head)
             self._leave_context(head)
             del self._rows[head.id]
             for owned in (self._logs, self._notes, self._jobs):

@@ -307,8 +307,8 @@ def _commit(writes: Sequence[Write], writer: str) -> Transaction[tuple[list[bool
         task_id = write.head.id
         current = after.get(task_id) or before.get(task_id)
         repeated = write.key and (write.key.key not in unused or keys[write.key.key] != write.key)
-        if repeated or not write.admit(current):
-            results.append(write.landed(current))
+        if repeated or not write.pass_fence(current):
+            results.append(write.was_stored(current))
             continue
         results.append(True)
         after[task_id] = write.head

@@ -39,7 +39,7 @@ class Archive:
 
         def write(head):
             fold = Fold(head.id, head.context_id, Status(WORKING, 0))
-            fold.remember(said)
+            fold.add_to_history(said)
             fold.apply([Text(head.id, [CHUNK], True, True), Status(head.state, head.updated)])
             return Write(head, Fence.ABSENT, None, 0, fold.snapshot(head.seq))
 

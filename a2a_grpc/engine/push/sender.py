@@ -51,7 +51,7 @@ class Sender:
             room = min(DELIVERIES - len(self._deliveries), _CLAIMS_AT_ONCE)
             claimed = await self._store.claim_webhooks(owner, room)
         except Exception:
-            self._start_over()
+            self._drop_claims()
             raise
         for webhook in claimed if owner == self._owner else ():
             delivery = asyncio.create_task(self._deliver(webhook, owner))
@@ -59,7 +59,7 @@ class Sender:
             self._deliveries[delivery] = webhook
         return len(claimed)
 
-    def _start_over(self) -> None:
+    def _drop_claims(self) -> None:
         """After a store error nobody knows which claims we hold. Under a new name, they lapse with the old lease."""
         self._owner, self._renewed = new_id(), None
         for delivery in self._deliveries:
@@ -76,7 +76,7 @@ class Sender:
             await self._deliver_range(webhook, owner)
         except Exception as error:  # the claim could not be given back
             log.error("Push delivery was broken off, and will be taken up again: %r", error)
-            self._start_over()
+            self._drop_claims()
 
     async def _deliver_range(self, webhook: Webhook, owner: str) -> None:
         store, host, failure = self._store, None, ""

@@ -38,7 +38,7 @@ class Hints:
             job.cancel()
         await asyncio.gather(*jobs, return_exceptions=True)
 
-    def tell(self, task_ids: Iterable[str]) -> None:
+    def announce(self, task_ids: Iterable[str]) -> None:
         self._unsent.update(task_ids)
         if self._unsent and not self._notifier:
             self._notifier = asyncio.create_task(self._notify())

@@ -94,7 +94,7 @@ class PostgresStore(SqlStore):
     async def commit(self, writes: Sequence[Write]) -> list[bool]:
         results = await super().commit(writes)
         # Nobody can be watching a task that did not exist.
-        self._hints.tell(write.head.id for write in writes if write.fence is not Fence.ABSENT)
+        self._hints.announce(write.head.id for write in writes if write.fence is not Fence.ABSENT)
         return results
 
     async def changes(self) -> Collection[str] | None:

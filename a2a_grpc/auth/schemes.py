@@ -1,4 +1,4 @@
-"""Tries an agent's security schemes on a call."""
+"""What every security scheme has, and how an agent's schemes are tried on a call."""
 
 import asyncio
 import inspect
@@ -34,7 +34,7 @@ class Scheme(ABC):
     async def authenticate(self, call: Call) -> Principal | None:
         """None if the call has no credential for this scheme. Raises A2AError if it has a bad one."""
 
-    def principal(self, who: object) -> Principal:
+    def to_principal(self, who: object) -> Principal:
         """Puts an id or a Principal into this scheme's namespace. Anything false is a refusal."""
         if not who:
             raise UnknownCredential("the credentials are not valid")
@@ -45,7 +45,7 @@ class Scheme(ABC):
             raise Unauthenticated("the caller's id is empty or not printable")
         return replace(found, scheme=self.name, scopes=frozenset(as_scopes(found.scopes or ())))
 
-    async def ask(self, check: Callable[..., Any], *credentials: object) -> object:
+    async def run_check(self, check: Callable[..., Any], *credentials: object) -> object:
         """Runs an author's check. A plain function gets a thread, because password hashes are slow by design."""
         try:
             if inspect.iscoroutinefunction(check):
@@ -66,7 +66,7 @@ def as_scopes(given: str | Iterable[str]) -> list[str]:
     return given.split() if isinstance(given, str) else list(given)
 
 
-class Guard:
+class Authenticator:
     """Lets in a call that satisfies any one of its schemes."""
 
     def __init__(self, schemes: Sequence[Scheme]) -> None:
@@ -99,7 +99,7 @@ class Guard:
         raise refusal
 
 
-def credential(call: Call, kind: str) -> str:
+def read_authorization(call: Call, kind: str) -> str:
     """What follows `kind`, which is in lower case, in the Authorization header."""
     given, _, value = call.headers.get("authorization", "").partition(" ")
     return value.strip() if given.lower() == kind else ""
