@@ -61,8 +61,10 @@ class InternalError(A2AError, codes=("INTERNAL_ERROR", -32603, "INTERNAL", 500))
 
 # The specification gives these no JSON-RPC code. They share JSON-RPC's general server error,
 # and the reason and the HTTP status tell them apart.
-class Unauthenticated(A2AError, codes=("UNAUTHENTICATED", -32000, "UNAUTHENTICATED", 401)): ...
-class PermissionDenied(A2AError, codes=("PERMISSION_DENIED", -32000, "PERMISSION_DENIED", 403)): ...
+class Unauthenticated(A2AError, codes=("UNAUTHENTICATED", -32000, "UNAUTHENTICATED", 401)):
+    """The caller gave no credentials, or bad ones."""
+class PermissionDenied(A2AError, codes=("PERMISSION_DENIED", -32000, "PERMISSION_DENIED", 403)):
+    """The caller may not do this."""
 class TooLarge(A2AError, codes=("TOO_LARGE", -32000, "RESOURCE_EXHAUSTED", 413)): ...
 class Overloaded(A2AError, codes=("RESOURCE_EXHAUSTED", -32000, "RESOURCE_EXHAUSTED", 429)): ...
 class Unavailable(A2AError, codes=("UNAVAILABLE", -32000, "UNAVAILABLE", 503)): ...
@@ -96,6 +98,7 @@ class RemoteError(Exception):
 
     @property
     def transient(self) -> bool:
+        """Whether the same call may succeed later."""
         return self.reason in ("UNAVAILABLE", "RESOURCE_EXHAUSTED")
 
     def __str__(self) -> str:
@@ -122,10 +125,12 @@ class TaskFailed(RemoteError):
         return f"task {self.task_id} is {self.reason}: {self.message}"
 
 
-class TaskRejected(TaskFailed): ...
+class TaskRejected(TaskFailed):
+    """The agent refused the task."""
 
 
-class TaskCanceled(TaskFailed): ...
+class TaskCanceled(TaskFailed):
+    """The task was canceled, by a caller or by the agent."""
 
 
 @contextmanager

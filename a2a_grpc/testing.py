@@ -12,7 +12,7 @@ from a2a_grpc.server.server import Server
 
 @asynccontextmanager
 async def serve(agents: Agent | Sequence[Agent], *, store: str = "memory") -> AsyncIterator[Server]:
-    """A server on free loopback ports. Tasks that are still running at the end are stopped at once."""
+    """Starts a server on free loopback ports. Tasks that are still running at the end are stopped at once."""
     server = Server(agents, grpc="127.0.0.1:0", http="127.0.0.1:0", store=store)
     await server.start()
     try:
@@ -30,7 +30,7 @@ async def connect(agent: Agent, *, store: str = "memory", **options: Unpack[Conn
 
 @contextmanager
 def connect_sync(agent: Agent, *, store: str = "memory", **options: Unpack[ConnectOptions]) -> Iterator[BlockingClient]:
-    """`connect`, for tests that are not async."""
+    """Does what `connect` does, for tests that are not async."""
     stack = AsyncExitStack()
     try:
         yield BlockingClient(wait_for(stack.enter_async_context(connect(agent, store=store, **options))))

@@ -30,6 +30,8 @@ def _check_lists(holder: object, kind: type, *names: str) -> None:
 
 @dataclass(frozen=True)
 class Skill:
+    """One thing that an agent can do, as its card lists it."""
+
     name: str
     description: str
     _: KW_ONLY
@@ -49,6 +51,8 @@ class Skill:
 
 @dataclass(frozen=True)
 class Extension:
+    """A protocol extension that an agent supports, or requires of its callers."""
+
     uri: str
     description: str = ""
     _: KW_ONLY
@@ -58,6 +62,8 @@ class Extension:
 
 @dataclass(eq=False)
 class Agent:
+    """Describes an agent, and registers its handler and hooks."""
+
     name: str
     description: str
     _: KW_ONLY

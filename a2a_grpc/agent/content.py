@@ -31,6 +31,7 @@ class File:
 
     @classmethod
     def read(cls, path: str | Path, media_type: str = "") -> Self:
+        """Reads a file from disk. Without `media_type`, its name decides the type."""
         path = Path(path)
         return cls(path.read_bytes(), name=path.name, media_type=media_type or mimetypes.guess_type(path)[0] or "")
 

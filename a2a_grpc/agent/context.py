@@ -27,6 +27,7 @@ class Request:
 
     @property
     def message(self) -> pb.Message:
+        """The whole message."""
         return self.request.message
 
     @property
@@ -41,10 +42,12 @@ class Request:
 
     @property
     def files(self) -> list[File]:
+        """The message's file parts."""
         return files_of(self.message.parts)
 
     @property
     def context_id(self) -> str:
+        """The id of the conversation that the message belongs to."""
         return self.message.context_id
 
     @property
@@ -59,6 +62,7 @@ class Request:
 
     @property
     def accepted_output_modes(self) -> list[str]:
+        """The media types that the caller wants back. It is empty if they named none."""
         return self.request.configuration.accepted_output_modes[:]
 
     @property
@@ -68,10 +72,12 @@ class Request:
 
     @property
     def principal(self) -> Principal | None:
+        """Who is calling, or None if the caller is anonymous."""
         return self.call.principal
 
     @property
     def tenant(self) -> str:
+        """The tenant that the request named, or an empty string."""
         return self.call.tenant
 
     @property
@@ -82,7 +88,7 @@ class Request:
 
 @dataclass(frozen=True, slots=True)
 class Cancellation:
-    """What the cancel hook gets."""
+    """What the cancel hook gets: the canceled task and its saved state."""
 
     task: pb.Task
     state: dict[str, Any]  # as last saved
@@ -91,6 +97,7 @@ class Cancellation:
 
     @property
     def task_id(self) -> str:
+        """The task's id."""
         return self.task.id
 
     @property
@@ -104,6 +111,8 @@ class RunEnded(RuntimeError):
 
 
 class Context(Request):
+    """What a handler gets: its message, its task, and the means to send output and save its work."""
+
     __slots__ = ("answer", "run", "state")
 
     def __init__(
@@ -116,6 +125,7 @@ class Context(Request):
 
     @property
     def task_id(self) -> str:
+        """The task's id."""
         return self.message.task_id
 
     @property
@@ -125,6 +135,7 @@ class Context(Request):
 
     @property
     def skill(self) -> str:
+        """The id of the skill that the task's first message was for."""
         return skill_of(self.run.history()[0])
 
     @property
@@ -142,6 +153,7 @@ class Context(Request):
         await self.run.emit(item)
 
     async def progress(self, *content: object) -> None:
+        """Does what `yield Progress(*content)` does."""
         await self.run.emit(Progress(*content))
 
     async def flush(self) -> None:

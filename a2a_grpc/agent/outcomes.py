@@ -42,24 +42,24 @@ class AuthRequired(Outcome):
 
 
 class Completed(Outcome):
-    """Like returning, with a closing message."""
+    """Ends the task as returning does, with a closing message."""
 
     state = machine.COMPLETED
 
 
 class Rejected(Outcome):
-    """The agent will not do this."""
+    """Ends a task that the agent will not do."""
 
     state = machine.REJECTED
 
 
 class Failed(Outcome):
-    """The agent could not do this."""
+    """Ends a task that the agent could not do."""
 
     state = machine.FAILED
 
 
 class Canceled(Outcome):
-    """The agent itself calls the task off."""
+    """Ends a task that the agent itself calls off."""
 
     state = machine.CANCELED

@@ -18,8 +18,9 @@ log = logging.getLogger("a2a_grpc")
 
 
 class Jwks:
-    """Fetched when it is old or lacks a key, but once per cooldown at most. Keys past their time are never used.
+    """The public keys at a URL. Keys past their time are never used.
 
+    They are fetched when they are old or one is missing, but once per cooldown at most.
     With `issuer`, the URL is that issuer's discovery document, which names the set.
     """
 

@@ -23,6 +23,8 @@ class UnknownCredential(Unauthenticated):
 
 
 class Scheme(ABC):
+    """One way for a caller to prove who they are."""
+
     name: str  # its key on the card, and the namespace of its principals
     challenge: str  # for WWW-Authenticate
     declaration: pb.SecurityScheme | None = None  # for the card

@@ -55,7 +55,7 @@ class _SecretScheme(Scheme):
 
 
 class ApiKey(_SecretScheme):
-    """`location` is "header", "query" or "cookie". gRPC has no query, so there it is metadata of that name."""
+    """Takes a key from the `location` "header", "query" or "cookie". In gRPC, metadata stands for the query."""
 
     def __init__(
         self, keys: Secrets, *, parameter: str = "X-API-Key", location: str = "header", name: str = "apiKey"
@@ -76,7 +76,7 @@ class ApiKey(_SecretScheme):
 
 
 class Bearer(_SecretScheme):
-    """Opaque tokens. For signed ones there is Jwt."""
+    """Takes an opaque bearer token. For signed ones, use Jwt."""
 
     challenge = "Bearer"
     declaration = pb.SecurityScheme(http_auth_security_scheme={"scheme": "bearer"})
@@ -89,7 +89,7 @@ class Bearer(_SecretScheme):
 
 
 class Basic(_SecretScheme):
-    """A function gets the user and the password, and may also give True to accept the user under that name."""
+    """Takes a user and a password. A function gets both, and may also give True to accept the user by that name."""
 
     challenge = 'Basic realm="a2a", charset="UTF-8"'
     declaration = pb.SecurityScheme(http_auth_security_scheme={"scheme": "basic"})
@@ -116,7 +116,7 @@ class Basic(_SecretScheme):
 
 
 class Custom(Scheme):
-    """The function gets the Call, and gives the caller's id, a Principal, or None if it does not know them."""
+    """Leaves the check to a function, which gets the Call and gives the caller's id, a Principal or None."""
 
     def __init__(
         self,

@@ -25,7 +25,10 @@ _ANY_ALGORITHM = Registry()
 
 
 class Jwt(Scheme):
-    """`keys` is the URL of the issuer's JWK Set, or its public keys. `subject` names the claim with the caller's id."""
+    """Takes a signed bearer token from one issuer.
+
+    `keys` is the URL of the issuer's JWK Set, or its public keys. `subject` names the claim with the caller's id.
+    """
 
     challenge = "Bearer"
     declaration = pb.SecurityScheme(http_auth_security_scheme={"scheme": "bearer", "bearer_format": "JWT"})
@@ -111,7 +114,7 @@ class Jwt(Scheme):
 
 
 class OAuth2(Jwt):
-    """JWT access tokens. The card offers client credentials, or with `authorization_url` the code flow."""
+    """Takes JWT access tokens. The card offers client credentials, or with `authorization_url` the code flow."""
 
     def __init__(
         self, issuer: str, *, token_url: str, authorization_url: str = "", name: str = "oauth2", **options: Any
@@ -126,7 +129,7 @@ class OAuth2(Jwt):
 
 
 class OpenIdConnect(Jwt):
-    """Finds the issuer's keys through its discovery document."""
+    """Takes JWTs, and finds the issuer's keys through its discovery document."""
 
     def __init__(self, issuer: str, *, name: str = "openId", **options: Any) -> None:
         url = f"{issuer.rstrip('/')}/.well-known/openid-configuration"

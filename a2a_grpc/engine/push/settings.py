@@ -8,6 +8,8 @@ from a2a_grpc.errors import ConfigurationError
 
 @dataclass(frozen=True, slots=True)
 class Push:
+    """Settings for the delivery of push notifications."""
+
     # Private receivers to admit: networks, addresses, host names, or *.suffix.
     allow: Sequence[str] = ()
     # Failures in a row after which a webhook is removed.
@@ -24,4 +26,5 @@ class Push:
             raise ConfigurationError("push attempts and times must be above zero")
 
     def delay(self, failures: int) -> float:
+        """Seconds to wait after this many failures in a row."""
         return min(self.first_retry * 2.0 ** min(failures - 1, 32), self.longest_retry)
