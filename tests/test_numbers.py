@@ -2,13 +2,15 @@
 
 import json
 import math
+from operator import ge, gt, le, lt
 
 import pytest
 from google.protobuf.struct_pb2 import Value
 
 import a2a_grpc
 from a2a_grpc import Agent, InputRequired, Skill
-from a2a_grpc.protocol.values import read_value, write_value
+from a2a_grpc.agent.schemas import compile_schema
+from a2a_grpc.protocol.values import read_struct, read_value, write_value
 from a2a_grpc.protocol.wire.protojson import dump_json
 from tests.support.callers import CALLERS, GrpcCaller, JsonRpcCaller
 from tests.support.tasks import collect, output, refused, state, status_text
@@ -93,6 +95,46 @@ async def test_a_skills_schema_may_hold_them(serve):
         assert output(await caller.send({"data": WRITTEN[2]})) == "taken"
         with refused("INVALID_PARAMS"):
             await caller.send({"data": WRITTEN[1]})
+
+
+INT64 = {"type": "integer", "minimum": -(2**63), "maximum": 2**63 - 1}
+LAST_INT64, PAST_INT64 = 9223372036854775000, 9223372036854776000  # neighbours among the numbers that travel
+
+
+async def test_schemas_may_have_the_bounds_of_int64(serve):
+    agent = Agent("Wide", "Takes two numbers", skills=[Skill("Take", "", input_schema={"items": INT64})])
+
+    @agent.handler
+    async def ask(ctx):
+        if ctx.answer is None:
+            raise InputRequired("And?", schema=INT64)
+        return repr(ctx.answer)
+
+    server, published = await serve(agent), {"type": "integer", "minimum": -LAST_INT64, "maximum": LAST_INT64}
+    params = read_struct(server.card().capabilities.extensions[0].params)
+    assert params == {"skills": {"take": {"input": {"items": published}}}}
+    async with JsonRpcCaller(server) as caller:
+        task = await caller.send({"data": [LAST_INT64, -LAST_INT64]})
+        assert task["status"]["message"]["metadata"]["answerSchema"] == published
+        for number in (PAST_INT64, -PAST_INT64):
+            with refused("INVALID_PARAMS", "message.parts[0].data[0]"):
+                await caller.send({"data": [number]})
+            with refused("INVALID_PARAMS", "message.parts[0].data"):
+                await caller.send({"data": number}, taskId=task["id"])
+        assert output(await caller.send({"data": LAST_INT64}, taskId=task["id"])) == str(LAST_INT64)
+    assert INT64["maximum"] == 2**63 - 1
+
+
+@pytest.mark.parametrize(
+    ("keyword", "holds"), [("minimum", ge), ("maximum", le), ("exclusiveMinimum", gt), ("exclusiveMaximum", lt)]
+)
+def test_a_rounded_bound_judges_every_number_as_the_exact_one_does(keyword, holds):
+    for bound in (0, 7, 2**53 + 1, 2**63 - 1, -(2**63), 2**64 - 1, PAST_INT64, 10**21, 1 - 2**127):
+        validator = compile_schema({keyword: bound})
+        write_value(Value(), validator.schema)
+        for double in (math.nextafter(bound, -math.inf), float(bound), math.nextafter(bound, math.inf)):
+            number = read_value(Value(number_value=double))
+            assert validator.is_valid(number) == holds(number, bound)
 
 
 async def test_a_handlers_integer_is_not_changed_either(serve):

@@ -30,8 +30,8 @@ class InputRequired(Outcome):
         metadata: Mapping[str, Any] | None = None,
     ) -> None:
         if schema is not None:
-            compile_schema(schema)  # a broken schema fails here, in the author's code, and not at the answer
-            metadata = {**(metadata or {}), ANSWER_SCHEMA: schema}
+            # A broken schema fails here, in the author's code, and not at the answer.
+            metadata = {**(metadata or {}), ANSWER_SCHEMA: compile_schema(schema).schema}
         super().__init__(*content, data=data, metadata=metadata)
 
 

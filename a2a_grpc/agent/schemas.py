@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from functools import lru_cache
+from math import inf
 from typing import TYPE_CHECKING, Any
 
 from google.protobuf.struct_pb2 import Value
@@ -10,7 +11,7 @@ from google.protobuf.struct_pb2 import Value
 from a2a_grpc import types as pb
 from a2a_grpc.agent.content import data_of, text_of
 from a2a_grpc.errors import InvalidParams, ParseError
-from a2a_grpc.protocol.values import read_value, shown_key, write_value
+from a2a_grpc.protocol.values import read_value, round_to_carried, shown_key, write_value
 from a2a_grpc.protocol.wire.protojson import loads
 
 if TYPE_CHECKING:
@@ -18,9 +19,15 @@ if TYPE_CHECKING:
 
 # The key, in a question's metadata, of the schema for its answer.
 ANSWER_SCHEMA = "answerSchema"
+# Which way a bound can move without changing the verdict on any number that a message can carry.
+_ROUNDING = {
+    **dict.fromkeys(("minimum", "exclusiveMaximum"), inf),
+    **dict.fromkeys(("maximum", "exclusiveMinimum", "maxLength", "maxItems", "maxProperties"), -inf),
+}
 
 
 def compile_schema(schema: Mapping[str, Any]) -> "Validator":
+    """The validator's `schema` is the one to publish, because a message can carry its bounds."""
     return _compile(json.dumps(schema, default=dict))  # orjson has no integers past 64 bits
 
 
@@ -31,12 +38,20 @@ def _compile(document: str) -> "Validator":
     from referencing import Registry, Resource
     from referencing.jsonschema import DRAFT202012
 
-    schema = json.loads(document)
+    schema = json.loads(document, object_hook=_round_bounds)
     kind = validator_for(schema, Draft202012Validator)
     kind.check_schema(schema)
     resource = Resource.from_contents(schema, default_specification=DRAFT202012)
     _check_references(resource, Registry().resolver_with_root(resource))
     return kind(schema, registry=Registry())  # an empty registry fetches no $ref
+
+
+def _round_bounds(schema: dict[str, Any]) -> dict[str, Any]:
+    """A schema travels as doubles, which cannot hold a bound such as 2**63 - 1."""
+    for keyword, toward in _ROUNDING.items():
+        if type(bound := schema.get(keyword)) is int:
+            schema[keyword] = round_to_carried(bound, toward)
+    return schema
 
 
 def _check_references(resource: Any, resolver: Any) -> None:

@@ -25,12 +25,13 @@ class SkillSchemas:
     def _compile(self, skill_id: str, side: str, schema: Mapping[str, Any] | None) -> Any:
         if schema is None:
             return None
-        self.published.setdefault(skill_id, {})[side] = schema
         try:
-            return compile_schema(schema)
+            validator = compile_schema(schema)
         except Exception as error:
             complaint = getattr(error, "message", error)
             raise ConfigurationError(f"the {side} schema of skill {skill_id!r} is not valid: {complaint}") from None
+        self.published.setdefault(skill_id, {})[side] = validator.schema
+        return validator
 
     def admit(self, message: pb.Message) -> None:
         """Checks a task's first message, and notes its skill in its metadata, where later runs find it."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
-from math import isfinite
+from math import isfinite, nextafter
 from typing import Any
 
 from google.protobuf.struct_pb2 import NULL_VALUE, Struct, Value
@@ -43,6 +43,13 @@ def _read_large(number: float) -> int | float:
 def keeps_digits(integer: int) -> bool:
     """Whether it reads back the same from a double."""
     return abs(integer) < _EXPONENT_FROM and _read_large(float(integer)) == integer
+
+
+def round_to_carried(integer: int, toward: float) -> int | float:
+    """The nearest number that a message can carry, looking from `integer` toward one of the infinities."""
+    nearest = _read_large(double := float(integer))
+    wrong_side = nearest < integer if toward > 0 else nearest > integer
+    return _read_large(nextafter(double, toward)) if wrong_side else nearest
 
 
 def read_struct(struct: Struct) -> dict[str, Any]:
