@@ -214,6 +214,8 @@ async def test_the_size_limit_holds_after_decompression(serve):
         ("text", {"text": "a"}, {"data": {}}),
         ("Text", {"text": "a", "mediaType": "text/markdown"}, {"raw": "AA=="}),
         ("text/plain", {"text": "a", "mediaType": "text"}, {"text": "a", "mediaType": "text/html"}),
+        ("text/plain", {"text": "a"}, {"data": {}}),
+        ("application/json", {"data": {}}, {"text": "a"}),
         ("data", {"data": {}}, {"text": "a"}),
         ("json", {"data": {}}, {"text": "a"}),
         ("file", {"raw": "AA==", "mediaType": "image/png"}, {"text": "a"}),
