@@ -115,7 +115,7 @@ async def test_a_repeated_token_is_verified_once_and_forgotten_when_it_expires(i
     scheme, token = openid(issuer), issuer.token(exp=int(clock.now) + 60)
     first = await check(scheme, token)
     with monkeypatch.context() as patch:
-        patch.setattr(tokens, "_open", None)
+        patch.setattr(tokens, "_read_token", None)
         assert await check(scheme, token) is first
     clock.now += 120
     with pytest.raises(Unauthenticated, match="expired"):
