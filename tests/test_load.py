@@ -14,8 +14,7 @@ from a2a_grpc.load import page
 from a2a_grpc.load.caller import open_caller
 from a2a_grpc.load.compare import Thresholds, compare, read_run
 from a2a_grpc.load.generator import Generator
-from a2a_grpc.load.payloads import make_payload, read_payloads
-from a2a_grpc.load.plan import Plan
+from a2a_grpc.load.plan import Plan, make_payload, read_payloads
 from a2a_grpc.load.report import summarize
 from a2a_grpc.load.tally import Tally
 
@@ -184,8 +183,8 @@ def test_a_payload_file_with_a_bom_and_crlf_reads_like_a_clean_one(tmp_path):
     (tmp_path / "windows").write_bytes("\r\n".join(lines).encode("utf-8-sig"))
     first, second = read_payloads(tmp_path / "windows", expect="default")
     assert [first, second] == read_payloads(tmp_path / "clean", expect="default")
-    assert pb.Message.FromString(first.turns[0]).parts[0].text == "caf\u00e9 \u2028"
-    assert (first.expect, second.expect, len(second.turns)) == ("default", "x", 2)
+    assert pb.Message.FromString(first.messages[0]).parts[0].text == "caf\u00e9 \u2028"
+    assert (first.expect, second.expect, len(second.messages)) == ("default", "x", 2)
 
 
 @pytest.mark.parametrize(

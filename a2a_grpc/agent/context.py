@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from a2a_grpc import types as pb
 from a2a_grpc.agent.content import File, Progress, data_of, files_of, text_of
@@ -11,6 +11,9 @@ from a2a_grpc.agent.skills import skill_of
 from a2a_grpc.auth.call import Call, Principal
 from a2a_grpc.protocol.machine import AUTH_REQUIRED, WORKING
 from a2a_grpc.protocol.values import read_struct
+
+if TYPE_CHECKING:
+    from a2a_grpc.engine.run import HandlerRun
 
 
 class Request:
@@ -24,6 +27,7 @@ class Request:
 
     @property
     def message(self) -> pb.Message:
+        """The whole message."""
         return self.request.message
 
     @property
@@ -38,10 +42,12 @@ class Request:
 
     @property
     def files(self) -> list[File]:
+        """The message's file parts."""
         return files_of(self.message.parts)
 
     @property
     def context_id(self) -> str:
+        """The id of the conversation that the message belongs to."""
         return self.message.context_id
 
     @property
@@ -56,6 +62,7 @@ class Request:
 
     @property
     def accepted_output_modes(self) -> list[str]:
+        """The media types that the caller wants back. It is empty if they named none."""
         return self.request.configuration.accepted_output_modes[:]
 
     @property
@@ -65,10 +72,12 @@ class Request:
 
     @property
     def principal(self) -> Principal | None:
+        """Who is calling, or None if the caller is anonymous."""
         return self.call.principal
 
     @property
     def tenant(self) -> str:
+        """The tenant that the request named, or an empty string."""
         return self.call.tenant
 
     @property
@@ -84,7 +93,7 @@ class Request:
 
 @dataclass(frozen=True, slots=True)
 class Cancellation:
-    """What the cancel hook gets."""
+    """What the cancel hook gets: the canceled task and its saved state."""
 
     task: pb.Task
     state: dict[str, Any]  # as last saved
@@ -93,6 +102,7 @@ class Cancellation:
 
     @property
     def task_id(self) -> str:
+        """The task's id."""
         return self.task.id
 
     @property
@@ -105,26 +115,13 @@ class RunEnded(RuntimeError):
     """A Context was used by code that outlived its run."""
 
 
-class RunControl(Protocol):
-    """What a Context needs from the engine."""
-
-    attempt: int
-    stop_reason: str
-
-    def history(self) -> list[pb.Message]: ...
-    async def emit(self, item: object) -> None: ...
-    async def set_state(self, state: pb.TaskState, content: tuple[object, ...]) -> None: ...
-    async def flush(self) -> None: ...
-    async def checkpoint(self) -> None: ...
-    async def step(self, name: str, function: Callable[[], Any]) -> Any: ...
-    async def earlier_tasks(self, limit: int) -> list[pb.Task]: ...
-
-
 class Context(Request):
+    """What a handler gets: its message, its task, and the means to send output and save its work."""
+
     __slots__ = ("answer", "run", "state")
 
     def __init__(
-        self, request: pb.SendMessageRequest, call: Call, run: RunControl, state: dict[str, Any], answer: Any
+        self, request: pb.SendMessageRequest, call: Call, run: "HandlerRun", state: dict[str, Any], answer: Any
     ) -> None:
         self.request, self.call = request, call
         self.run = run  # for delegates and adapters
@@ -133,6 +130,7 @@ class Context(Request):
 
     @property
     def task_id(self) -> str:
+        """The task's id."""
         return self.message.task_id
 
     @property
@@ -142,6 +140,7 @@ class Context(Request):
 
     @property
     def skill(self) -> str:
+        """The id of the skill that the task's first message was for."""
         return skill_of(self.run.history()[0])
 
     @property
@@ -159,6 +158,7 @@ class Context(Request):
         await self.run.emit(item)
 
     async def progress(self, *content: object) -> None:
+        """Does what `yield Progress(*content)` does."""
         await self.run.emit(Progress(*content))
 
     async def flush(self) -> None:

@@ -10,7 +10,7 @@ from time import monotonic
 
 from a2a_grpc.agent.agent import Agent
 from a2a_grpc.auth.call import Call, Principal, make_scope
-from a2a_grpc.auth.guard import Guard
+from a2a_grpc.auth.schemes import Authenticator
 from a2a_grpc.errors import A2AError, ExtensionRequired, InvalidParams, Overloaded, PermissionDenied
 from a2a_grpc.limits import MAX_ID_LENGTH, Limits
 from a2a_grpc.protocol.validate import check_id
@@ -46,7 +46,7 @@ class RateLimit:
 class Gate:
     def __init__(self, agents: Mapping[str, Agent], limits: Limits) -> None:
         self._agents = agents
-        self._guards = {agent.id: Guard(agent.auth) for agent in agents.values() if agent.auth}
+        self._authenticators = {agent.id: Authenticator(agent.auth) for agent in agents.values() if agent.auth}
         self._rate = RateLimit(limits.caller_rate) if limits.caller_rate else None
         self._counts_callers = bool(limits.caller_rate or limits.caller_runs)
         self._first = next(iter(agents.values()))
@@ -57,7 +57,7 @@ class Gate:
             tenant = tenant or call.headers.get("a2a-tenant", "")
         agent = self._choose(call, tenant) if tenant or call.agent_id else self._first
         call.tenant = "" if tenant == agent.id else tenant
-        if self._guards and call.vouched_for != agent.id:
+        if self._authenticators and call.vouched_for != agent.id:
             call.principal = await self._authenticate(agent, call)
         if self._counts_callers:
             call.origin = "" if call.principal else call.address()
@@ -77,18 +77,18 @@ class Gate:
             raise PermissionDenied("these credentials no longer give access to the task")
 
     async def _authenticate(self, agent: Agent, call: Call) -> Principal | None:
-        guard = self._guards.get(agent.id)
-        return await guard.authenticate(call) if guard else None
+        authenticator = self._authenticators.get(agent.id)
+        return await authenticator.authenticate(call) if authenticator else None
 
     async def authenticate_early(self, call: Call) -> None:
         """Refuses, before its body is read, a call that no agent it could be for would let in."""
         agent_ids = [call.agent_id] if call.agent_id else list(self._agents)
-        if not all(agent_id in self._guards for agent_id in agent_ids):
+        if not all(agent_id in self._authenticators for agent_id in agent_ids):
             return
         refusals = []
         for agent_id in agent_ids:
             try:
-                call.principal, call.vouched_for = await self._guards[agent_id].authenticate(call), agent_id
+                call.principal, call.vouched_for = await self._authenticators[agent_id].authenticate(call), agent_id
                 return
             except A2AError as refusal:
                 refusals.append(refusal)

@@ -11,7 +11,7 @@ from joserfc.jwk import OctKey
 from a2a_grpc import Bearer, Call, Jwks, Jwt, OAuth2, OpenIdConnect, UntrustedCard, verify_card
 from a2a_grpc.auth import jwks, tokens
 from a2a_grpc.auth.jose import public_set
-from a2a_grpc.cards.build import build_card
+from a2a_grpc.cards.catalog import build_card
 from a2a_grpc.errors import ConfigurationError, Unauthenticated, Unavailable
 from a2a_grpc.limits import JWKS_COOLDOWN_SECONDS, JWKS_SECONDS
 from tests.support.tasks import eventually, refused
@@ -115,7 +115,7 @@ async def test_a_repeated_token_is_verified_once_and_forgotten_when_it_expires(i
     scheme, token = openid(issuer), issuer.token(exp=int(clock.now) + 60)
     first = await check(scheme, token)
     with monkeypatch.context() as patch:
-        patch.setattr(tokens, "_open", None)
+        patch.setattr(tokens, "_read_token", None)
         assert await check(scheme, token) is first
     clock.now += 120
     with pytest.raises(Unauthenticated, match="expired"):
