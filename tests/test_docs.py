@@ -9,6 +9,7 @@ from types import ModuleType
 
 import pytest
 
+from a2a_grpc.engine.phases import MOVES
 from a2a_grpc.protocol.machine import TRANSITIONS, state_name
 from tests.support.process import ROOT
 
@@ -50,3 +51,10 @@ def test_the_table_of_states_is_the_state_machine():
     manual = (ROOT / "docs/design.md").read_text()
     for state, following in TRANSITIONS.items():
         assert f"| {state_name(state)} | {', '.join(sorted(map(state_name, following))) or 'nothing'} |" in manual
+
+
+def test_the_table_of_phases_is_the_runs():
+    manual = (ROOT / "docs/design.md").read_text()
+    for phase, following in MOVES.items():
+        moves = ", ".join(each.name for each in sorted(following)) or "nothing"
+        assert re.search(rf"^\| {phase.name} \| [^|]+ \| {moves} \|$", manual, re.MULTILINE)

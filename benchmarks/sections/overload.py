@@ -82,8 +82,8 @@ async def _measure(bench):
 OVERLOAD = Section(
     "overload",
     "Twice the capacity",
-    "Each handler uses the CPU that its row names, on SQLite. Capacity is what 8 callers get done, and then calls start at "
-    "twice that rate for 8 s, whatever becomes of earlier ones. Refused calls are not sent again.",
+    "Each handler uses the CPU that its row names, on SQLite. Capacity is what 8 callers get done, and then calls "
+    "start at twice that rate for 8 s, whatever becomes of earlier ones. Refused calls are not sent again.",
     _measure,
     {
         "capacity": "Capacity, tasks a second",
