@@ -23,7 +23,7 @@ async def connect(bench, server, binding="gRPC", version="1.0", **options):
     url = server.grpc_address if binding in ("gRPC", "multiplex") else server.http_url
     offer = pb.AgentInterface(url=url, protocol_binding=BINDINGS[binding], protocol_version=version)
     async with a2a_grpc.connect(pb.AgentCard(supported_interfaces=[offer]), binding=binding, **options) as client:
-        return await bench.enter_async_context(open_caller(client.interface, client.link.settings))
+        return await bench.enter_async_context(open_caller(client.interface, client.remote.settings))
 
 
 async def generate(caller, scenario="send", payload=REPLY, **settings):

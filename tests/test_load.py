@@ -25,7 +25,7 @@ async def load(server, *payloads, options=None, **settings):
     plan = Plan([make_payload(each) for each in payloads or ["hi"]], **settings)
     async with (
         connect(server.http_url, **options or {}) as client,
-        open_caller(client.interface, client.link.settings) as caller,
+        open_caller(client.interface, client.remote.settings) as caller,
     ):
         return summarize(plan, client.interface, await Generator(plan, caller).run(time.monotonic()))
 

@@ -12,7 +12,7 @@ import typer
 
 from a2a_grpc.cli import units
 from a2a_grpc.cli.calling.screen import Exit, Screen
-from a2a_grpc.cli.calling.session import calls_agent
+from a2a_grpc.cli.calling.session import with_open_client
 from a2a_grpc.errors import ConfigurationError, file_errors
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ def _time(panel: str, description: str) -> Any:
 MaxErrors = Annotated[float, _option("Results", "Percentage of calls that may fail.", min=0)]
 
 
-@calls_agent
+@with_open_client
 def bench(
     client: "BlockingClient",
     screen: Screen,
@@ -68,7 +68,7 @@ def bench(
 
     if payloads and text is not None:
         raise ConfigurationError("give --text or --payloads, not both")
-    answers, settings = answer or (), client._inner.link.settings
+    answers, settings = answer or (), client._inner.settings
     plan = Plan(
         read_payloads(payloads, answers, expect)
         if payloads

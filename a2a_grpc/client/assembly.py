@@ -40,7 +40,7 @@ class Assembly:
         growing = self._artifacts.get(artifact_id)
         if growing is None or not update.append:
             if growing and not artifact_id:
-                raise senseless("artifacts without ids, which may add to or replace one another")
+                raise invalid_response("artifacts without ids, which may add to or replace one another")
             self._check_ids(update)
             update.append = False  # some agents mark their first chunk too
             growing = self._artifacts[artifact_id] = GrowingArtifact([])
@@ -63,7 +63,7 @@ class Assembly:
     def _check_ids(self, update: pb.TaskArtifactUpdateEvent | pb.TaskStatusUpdateEvent) -> None:
         self.task_id, self.context_id = self.task_id or update.task_id, self.context_id or update.context_id
         if update.task_id not in (self.task_id, ""):
-            raise senseless("an update to another task")
+            raise invalid_response("an update to another task")
 
     def catch_up(self, snapshot: pb.Task) -> list[pb.StreamResponse]:
         """Takes in a snapshot, and gives the events that lead to it from what was known."""
@@ -80,7 +80,7 @@ class Assembly:
     def catch_up_output(self, snapshot: pb.Task) -> list[pb.StreamResponse]:
         artifacts, events = snapshot.artifacts[:], []
         if len({artifact.artifact_id for artifact in artifacts}) < len(artifacts):
-            raise senseless("a task whose artifacts share an id")
+            raise invalid_response("a task whose artifacts share an id")
         for artifact in artifacts:
             if update := self._difference(artifact):
                 update.task_id, update.context_id = self.task_id, self.context_id
@@ -121,5 +121,5 @@ def is_news(status: pb.TaskStatus, known: pb.TaskStatus) -> bool:
     return status.HasField("message") and (said.message_id != before.message_id or said.parts != before.parts)
 
 
-def senseless(what: str) -> RemoteError:
+def invalid_response(what: str) -> RemoteError:
     return RemoteError(f"the agent sent {what}", "INVALID_AGENT_RESPONSE")

@@ -7,14 +7,14 @@ from typing import Any, Self, Unpack
 
 from a2a_grpc import types as pb
 from a2a_grpc.client import runs
-from a2a_grpc.client.credentials import checked
-from a2a_grpc.client.discovery import Target, check_wishes, choose_interfaces, find_card
+from a2a_grpc.client.credentials import checked_headers
+from a2a_grpc.client.discovery import Target, check_target, choose_interfaces, find_card
 from a2a_grpc.client.following import read_task
 from a2a_grpc.client.interpreter import checked_task
 from a2a_grpc.client.langgraph import with_answer
-from a2a_grpc.client.link import Effort, Link, Settings
 from a2a_grpc.client.network import FilePath, Network
 from a2a_grpc.client.options import CallOptions, SendOptions, check_names, webhook_config
+from a2a_grpc.client.remote import ClientCall, RemoteAgent, Settings
 from a2a_grpc.client.runs import Run, Stream
 from a2a_grpc.errors import ConfigurationError, RemoteError, UntrustedCard
 from a2a_grpc.limits import CLIENT_RETRIES, MAX_REPLY_BYTES
@@ -49,18 +49,18 @@ class Client:
 
     def __init__(self, target: Target, options: ConnectOptions) -> None:
         check_names(options, ConnectOptions.__optional_keys__)
-        check_wishes(target, options.get("binding"), options.get("version"))
+        check_target(target, options.get("binding"), options.get("version"))
         self._target, self._options = target, options
-        self._opened: Link | None = None
-        headers = checked(options.get("headers") or {})
+        self._opened: RemoteAgent | None = None
+        headers = checked_headers(options.get("headers") or {})
         if extensions := options.get("extensions"):
-            headers |= checked({"a2a-extensions": ",".join(as_list(extensions))})
+            headers |= checked_headers({"a2a-extensions": ",".join(as_list(extensions))})
         network = Network(
             options.get("ca"),
             options.get("cert"),
             options.get("key"),
             options.get("allow_cleartext", False),
-            _whole("max_reply_bytes", options.get("max_reply_bytes", MAX_REPLY_BYTES), 1),
+            _whole_number("max_reply_bytes", options.get("max_reply_bytes", MAX_REPLY_BYTES), 1),
         )
         self.settings = Settings(
             network,
@@ -68,24 +68,24 @@ class Client:
             headers,
             options.get("tenant", ""),
             options.get("timeout"),
-            _whole("retries", options.get("retries", CLIENT_RETRIES), 0),
+            _whole_number("retries", options.get("retries", CLIENT_RETRIES), 0),
             options.get("wait_for_ready", False),
         )
 
     async def open(self, **for_card: Unpack[CallOptions]) -> Self:
         if self._opened is None:
             self.card = card = await self.read_card(**for_card)
-            options, effort = self._options, Effort(self.settings, for_card)
+            options, call = self._options, ClientCall(self.settings, for_card)
             source = self._target if isinstance(self._target, str) else ""
-            interfaces = choose_interfaces(card, source, options.get("binding"), options.get("version"), effort)
-            self._opened = self._opened or Link(card, interfaces, self.settings, bool(options.get("binding")))
+            interfaces = choose_interfaces(card, source, options.get("binding"), options.get("version"), call)
+            self._opened = self._opened or RemoteAgent(card, interfaces, self.settings, bool(options.get("binding")))
         return self
 
     async def read_card(self, **options: Unpack[CallOptions]) -> pb.AgentCard | None:
         """Fetches, verifies and checks the card. The client need not be open, so any interfaces will do."""
-        card = await find_card(self._target, Effort(self.settings, options), self._options.get("verify"))
+        card = await find_card(self._target, ClientCall(self.settings, options), self._options.get("verify"))
         if check := self._options.get("check_card"):
-            await _consult(check, card)
+            await _run_card_check(check, card)
         return card
 
     async def close(self) -> None:
@@ -102,7 +102,7 @@ class Client:
         await self.close()
 
     @property
-    def link(self) -> Link:
+    def remote(self) -> RemoteAgent:
         if self._opened is None:
             raise RuntimeError("the client is not open; use `async with connect(...)` or `await connect(...)`")
         return self._opened
@@ -110,26 +110,26 @@ class Client:
     @property
     def interface(self) -> pb.AgentInterface:
         """The binding, version and URL in use."""
-        return self.link.interface
+        return self.remote.interface
 
     async def send(self, *content: object, wait: bool = True, **options: Unpack[SendOptions]) -> Run:
         """Sends text, files and JSON data, and waits until the task ends or needs something."""
-        return await runs.send(self.link, content, options, wait=wait)
+        return await runs.send(self.remote, content, options, wait=wait)
 
     def stream(self, *content: object, **options: Unpack[SendOptions]) -> Stream:
-        return Stream(self.link, options, content=content)
+        return Stream(self.remote, options, content=content)
 
     def watch(self, task_id: str, *, to_end: bool = False, **options: Unpack[CallOptions]) -> Stream:
         """Streams a task from its start, until it ends or, without `to_end`, waits for its caller."""
-        return Stream(self.link, options, task_id=task_id, to_end=to_end)
+        return Stream(self.remote, options, task_id=task_id, to_end=to_end)
 
     async def get(self, task_id: str, *, history_length: int | None = None, **options: Unpack[CallOptions]) -> Run:
         """The task as it stands. Unlike a send, it does not raise for one that failed."""
         request = pb.GetTaskRequest(id=task_id, history_length=history_length)
-        return Run(self.link, options, await read_task(self.link, request, self._effort(options, task_id)))
+        return Run(self.remote, options, await read_task(self.remote, request, self._new_call(options, task_id)))
 
     async def cancel(self, task_id: str, **options: Unpack[CallOptions]) -> Run:
-        return await runs.cancel(self.link, task_id, options)
+        return await runs.cancel(self.remote, task_id, options)
 
     async def tasks(
         self,
@@ -157,21 +157,21 @@ class Client:
                 if task.id not in given:
                     given.add(task.id)
                     if artifacts:
-                        await with_answer(self.link, task, self._effort(options, task.id))
-                    yield Run(self.link, options, task)
+                        await with_answer(self.remote, task, self._new_call(options, task.id))
+                    yield Run(self.remote, options, task)
 
     async def add_webhook(
         self, task_id: str, webhook: str | pb.TaskPushNotificationConfig, **options: Unpack[CallOptions]
     ) -> pb.TaskPushNotificationConfig:
         config = webhook_config(webhook)
         config.task_id, config.id = task_id, config.id or new_id()  # with an id, a retry adds no second one
-        return await self._call("CreateTaskPushNotificationConfig", config, options)  # type: ignore[no-any-return]
+        return await self._request("CreateTaskPushNotificationConfig", config, options)  # type: ignore[no-any-return]
 
     async def get_webhook(
         self, task_id: str, webhook_id: str, **options: Unpack[CallOptions]
     ) -> pb.TaskPushNotificationConfig:
         request = pb.GetTaskPushNotificationConfigRequest(task_id=task_id, id=webhook_id)
-        return await self._call("GetTaskPushNotificationConfig", request, options)  # type: ignore[no-any-return]
+        return await self._request("GetTaskPushNotificationConfig", request, options)  # type: ignore[no-any-return]
 
     async def webhooks(self, task_id: str, **options: Unpack[CallOptions]) -> list[pb.TaskPushNotificationConfig]:
         request = pb.ListTaskPushNotificationConfigsRequest(task_id=task_id)
@@ -180,23 +180,25 @@ class Client:
 
     async def remove_webhook(self, task_id: str, webhook_id: str, **options: Unpack[CallOptions]) -> None:
         request = pb.DeleteTaskPushNotificationConfigRequest(task_id=task_id, id=webhook_id)
-        await self._call("DeleteTaskPushNotificationConfig", request, options)
+        await self._request("DeleteTaskPushNotificationConfig", request, options)
 
     async def extended_card(self, **options: Unpack[CallOptions]) -> pb.AgentCard:
         """The card for this caller. The client does not act on it."""
-        return await self._call("GetExtendedAgentCard", pb.GetExtendedAgentCardRequest(), options)  # type: ignore[no-any-return]
+        return await self._request("GetExtendedAgentCard", pb.GetExtendedAgentCardRequest(), options)  # type: ignore[no-any-return]
 
-    async def _call(self, name: str, request: Any, options: Mapping[str, Any]) -> Any:
-        return await self.link.call(OPERATIONS[name], request, self._effort(options, getattr(request, "task_id", "")))
+    async def _request(self, name: str, request: Any, options: Mapping[str, Any]) -> Any:
+        return await self.remote.request(
+            OPERATIONS[name], request, self._new_call(options, getattr(request, "task_id", ""))
+        )
 
-    def _effort(self, options: Mapping[str, Any], task_id: str) -> Effort:
+    def _new_call(self, options: Mapping[str, Any], task_id: str) -> ClientCall:
         check_names(options)
-        return Effort(self.settings, options, task_id)
+        return ClientCall(self.settings, options, task_id)
 
     async def _pages(self, name: str, request: Any, options: CallOptions) -> AsyncGenerator[Any, None]:
         seen = set()
         while True:
-            yield (page := await self._call(name, request, options))
+            yield (page := await self._request(name, request, options))
             if not page.next_page_token:
                 return
             if page.next_page_token in seen:
@@ -205,7 +207,7 @@ class Client:
             request.page_token = page.next_page_token
 
 
-def _whole(name: str, value: object, least: int) -> int:
+def _whole_number(name: str, value: object, least: int) -> int:
     if not isinstance(value, int) or value < least:
         raise ConfigurationError(f"{name} must be a whole number of at least {least}, not {value!r}")
     return value
@@ -220,7 +222,7 @@ def _state_named(name: str) -> str:
     return full
 
 
-async def _consult(check: Callable[[pb.AgentCard], Any], card: pb.AgentCard | None) -> None:
+async def _run_card_check(check: Callable[[pb.AgentCard], Any], card: pb.AgentCard | None) -> None:
     if card is None:
         raise ConfigurationError("a grpc:// target has no card to check; give the agent's HTTP address or its card")
     verdict = check(card)

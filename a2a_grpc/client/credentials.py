@@ -10,7 +10,7 @@ from time import monotonic
 from typing import TypeAlias
 from urllib.parse import quote_plus
 
-from a2a_grpc.client.network import Network, Place
+from a2a_grpc.client.network import Network, Origin
 from a2a_grpc.errors import ConfigurationError, RemoteError
 from a2a_grpc.limits import FETCH_SECONDS, MAX_CARD_BYTES
 
@@ -22,7 +22,7 @@ Credentials: TypeAlias = "Fixed | ClientCredentials | Callable[[], Fixed | Await
 _NAME = re.compile(r"[0-9a-z_.-]+")
 
 
-def checked(headers: Mapping[str, str]) -> Headers:
+def checked_headers(headers: Mapping[str, str]) -> Headers:
     """Headers that every binding can carry. Errors never quote a value."""
     result = {}
     for name, value in headers.items():
@@ -45,11 +45,11 @@ async def headers_for(credentials: Credentials, network: Network) -> Headers:
         given = await given
     match given:
         case str(token):
-            return checked({"authorization": f"Bearer {token.strip()}"})
+            return checked_headers({"authorization": f"Bearer {token.strip()}"})
         case (str(user), str(password)):
             return {"authorization": _basic(user, password)}
         case Mapping():
-            return checked(given)
+            return checked_headers(given)
     raise ConfigurationError("credentials are a token, a (user, password) pair, headers, or a function that gives one")
 
 
@@ -87,21 +87,21 @@ class ClientCredentials:
             self._renew_at = 0.0
 
     async def _renew(self, network: Network) -> None:
-        from a2a_grpc.client.web import Web
+        from a2a_grpc.client.http_session import HttpSession
 
-        place = Place.parse(self.token_url)
-        network.check_private(place)
+        origin = Origin.parse(self.token_url)
+        network.check_private(origin)
         scope = self.scopes if isinstance(self.scopes, str) else " ".join(self.scopes)
         form = {"grant_type": "client_credentials", **({"scope": scope} if scope else {}), **self.params}
         headers = {"authorization": _basic(quote_plus(self.client_id), quote_plus(self.client_secret))}
         started = monotonic()
         try:
-            async with Web(network) as web:
-                response = await web.request("POST", self.token_url, headers, form, FETCH_SECONDS)
-                document = await web.json(response, MAX_CARD_BYTES)
+            async with HttpSession(network) as http:
+                response = await http.request("POST", self.token_url, headers, form, FETCH_SECONDS)
+                document = await http.json(response, MAX_CARD_BYTES)
         except (TimeoutError, RemoteError) as error:
             cause = str(error) or "it did not answer in time"
-            raise RemoteError(f"no token from {place}: {cause}", "UNAVAILABLE", sent=False) from None
+            raise RemoteError(f"no token from {origin}: {cause}", "UNAVAILABLE", sent=False) from None
         match document:
             case {"access_token": str(token)} if response.status == 200:
                 given = str(document.get("expires_in"))
@@ -113,4 +113,4 @@ class ClientCredentials:
             case _:
                 cause = f"HTTP {response.status}"
         reason = "UNAVAILABLE" if response.status >= 500 or response.status == 429 else "UNAUTHENTICATED"
-        raise RemoteError(f"no token from {place}: {cause}", reason, sent=False)
+        raise RemoteError(f"no token from {origin}: {cause}", reason, sent=False)

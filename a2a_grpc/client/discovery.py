@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, TypeAlias
 from urllib.parse import urlsplit
 
 from a2a_grpc import types as pb
-from a2a_grpc.client.link import Effort, is_secret
-from a2a_grpc.client.network import Place
+from a2a_grpc.client.network import Origin
+from a2a_grpc.client.remote import ClientCall, is_secret
 from a2a_grpc.client.transports.files import SPOILS_FILES
 from a2a_grpc.errors import A2AError, ConfigurationError, RemoteError, UntrustedCard
 from a2a_grpc.limits import FETCH_SECONDS, MAX_CARD_BYTES, REMEMBERED_CARDS
@@ -45,9 +45,9 @@ def forget_cards() -> None:
     _cache.clear()
 
 
-def check_wishes(target: Target, binding: str | None, version: str | None) -> None:
+def check_target(target: Target, binding: str | None, version: str | None) -> None:
     if isinstance(target, str):
-        Place.parse(target)
+        Origin.parse(target)
     elif not isinstance(target, (pb.AgentCard, Mapping)):
         raise ConfigurationError(f"the target must be a URL or a card, not a {type(target).__name__}")
     if binding and binding.lower() not in _BINDINGS:
@@ -57,14 +57,14 @@ def check_wishes(target: Target, binding: str | None, version: str | None) -> No
         raise ConfigurationError(f"there is no protocol version {version!r}; there are {known}")
 
 
-async def find_card(target: Target, effort: Effort, trusted: Any) -> pb.AgentCard | None:
+async def find_card(target: Target, call: ClientCall, trusted: Any) -> pb.AgentCard | None:
     """A gRPC address has no card."""
     if isinstance(target, str):
         if urlsplit(target).scheme.startswith("grpc"):
             if trusted is not None:
                 raise UntrustedCard("a grpc:// target has no card to verify; give the agent's HTTP address or its card")
             return None
-        document = await _fetch(target, effort)
+        document = await _fetch(target, call)
     elif isinstance(target, pb.AgentCard):
         if trusted is None:
             return target
@@ -81,7 +81,7 @@ async def find_card(target: Target, effort: Effort, trusted: Any) -> pb.AgentCar
         raise RemoteError(f"the agent's card is not valid: {error}", "INVALID_AGENT_RESPONSE", sent=False) from None
 
 
-async def _fetch(url: str, effort: Effort) -> Any:
+async def _fetch(url: str, call: ClientCall) -> Any:
     parts = urlsplit(url)._replace(fragment="")
     path = parts.path.rstrip("/")
     places = [parts.geturl()] if path else []
@@ -91,9 +91,9 @@ async def _fetch(url: str, effort: Effort) -> Any:
         )
         places = [current, *places, old]
     refusals = []
-    for place in places:
+    for origin in places:
         try:
-            if (document := await _download_with_retries(place, effort)) is not None:
+            if (document := await _download_with_retries(origin, call)) is not None:
                 return document
         except RemoteError as error:
             if error.transient or not error.sent:  # the host's trouble, and not this path's
@@ -104,37 +104,37 @@ async def _fetch(url: str, effort: Effort) -> Any:
     raise RemoteError(f"there is no agent card at {places[0].partition('?')[0]}", "NOT_FOUND", sent=False)
 
 
-async def _download_with_retries(url: str, effort: Effort) -> Any:
+async def _download_with_retries(url: str, call: ClientCall) -> Any:
     while True:
         try:
-            return await _download(url, effort)
+            return await _download(url, call)
         except RemoteError as error:
-            await effort.back_off(error, repeatable=True, known=False)
+            await call.back_off(error, repeatable=True, known=False)
 
 
-async def _download(url: str, effort: Effort) -> Any:
+async def _download(url: str, call: ClientCall) -> Any:
     """None if there is no card there. Credentials are sent only if they are asked for."""
-    from a2a_grpc.client.web import Web
+    from a2a_grpc.client.http_session import HttpSession
 
-    settings = effort.settings
+    settings = call.settings
     headers = {name: value for name, value in settings.headers.items() if not is_secret(name)}
     key = (url, settings.network, *headers.items())
     cached = _cache.get(key)
     if cached and monotonic() < cached.fresh_until:
         return cached.document
     headers |= {"accept": "application/json", "a2a-version": CURRENT}
-    seconds = min(effort.remaining() or FETCH_SECONDS, FETCH_SECONDS)
+    seconds = min(call.remaining() or FETCH_SECONDS, FETCH_SECONDS)
     try:
-        async with Web(settings.network) as web:
-            response = await web.request("GET", url, headers | (cached.validators if cached else {}), None, seconds)
-            if private := response.status in (401, 403) and effort.secret:
+        async with HttpSession(settings.network) as http:
+            response = await http.request("GET", url, headers | (cached.validators if cached else {}), None, seconds)
+            if private := response.status in (401, 403) and call.has_credentials:
                 response.close()
-                headers |= await effort.signed_headers(Place.parse(url))
-                response = await web.request("GET", url, headers, None, seconds)
-            document = await web.json(response, MAX_CARD_BYTES)
+                headers |= await call.headers_with_credentials(Origin.parse(url))
+                response = await http.request("GET", url, headers, None, seconds)
+            document = await http.json(response, MAX_CARD_BYTES)
     except TimeoutError:
-        effort.remaining()
-        raise RemoteError(f"{Place.parse(url)} did not send its card in time", "UNAVAILABLE", sent=False) from None
+        call.remaining()
+        raise RemoteError(f"{Origin.parse(url)} did not send its card in time", "UNAVAILABLE", sent=False) from None
     _cache.pop(key, None)
     if response.status == 304 and cached:
         document = cached.document
@@ -170,7 +170,7 @@ def _remember(key: object, document: Any, headers: Mapping[str, str], validators
 
 
 def choose_interfaces(
-    card: pb.AgentCard | None, source: str, binding: str | None, version: str | None, effort: Effort
+    card: pb.AgentCard | None, source: str, binding: str | None, version: str | None, call: ClientCall
 ) -> list[pb.AgentInterface]:
     """One usable interface of each binding, in the card's order. Their URLs all have a scheme."""
     bare = pb.AgentInterface(url=source, protocol_binding=GRPC, protocol_version=version or CURRENT)
@@ -185,7 +185,7 @@ def choose_interfaces(
         asked = " ".join(filter(None, (binding, version))) or "usable"
         complaint = f"the agent has no {asked} interface; it offers {listed[:1000] or 'none'}"
         raise RemoteError(complaint, "UNSUPPORTED_OPERATION", sent=False)
-    usable = _private_enough(usable, source, effort)
+    usable = _private_enough(usable, source, call)
     usable = [each for each in usable if _dialect(each) not in SPOILS_FILES] or usable
     chosen: dict[str, pb.AgentInterface] = {}
     for each in usable:
@@ -195,17 +195,17 @@ def choose_interfaces(
     return list(chosen.values())
 
 
-def _private_enough(interfaces: list[pb.AgentInterface], source: str, effort: Effort) -> list[pb.AgentInterface]:
-    network = effort.settings.network
+def _private_enough(interfaces: list[pb.AgentInterface], source: str, call: ClientCall) -> list[pb.AgentInterface]:
+    network = call.settings.network
     if source.lower().startswith("https:") and not network.allow_cleartext:
-        if secure := [each for each in interfaces if Place.parse(each.url).secure]:
+        if secure := [each for each in interfaces if Origin.parse(each.url).secure]:
             return secure
         raise ConfigurationError(
-            f"the card came over https, but calls would go to {Place.parse(interfaces[0].url)} in clear text; "
+            f"the card came over https, but calls would go to {Origin.parse(interfaces[0].url)} in clear text; "
             "have the agent name an address with TLS, or allow that with allow_cleartext"
         )
-    if effort.secret:  # if none is private, the first call says so
-        return [each for each in interfaces if network.is_private(Place.parse(each.url))] or interfaces
+    if call.has_credentials:  # if none is private, the first call says so
+        return [each for each in interfaces if network.is_private(Origin.parse(each.url))] or interfaces
     return interfaces
 
 
@@ -221,7 +221,7 @@ def _normal(given: pb.AgentInterface, secure: bool) -> pb.AgentInterface | None:
     if on_grpc and "://" not in url:
         url = f"{'grpcs' if secure or url.endswith(':443') or ':' not in url else 'grpc'}://{url}"
     try:
-        Place.parse(url)
+        Origin.parse(url)
     except ConfigurationError:
         return None
     if urlsplit(url).path.strip("/") if on_grpc else not url.lower().startswith("http"):

@@ -6,10 +6,10 @@ from contextlib import aclosing, suppress
 from typing import TypeAlias
 
 from a2a_grpc import types as pb
-from a2a_grpc.client.assembly import Assembly, senseless
+from a2a_grpc.client.assembly import Assembly, invalid_response
 from a2a_grpc.client.interpreter import Interpreter, only_message
 from a2a_grpc.client.langgraph import with_answer
-from a2a_grpc.client.link import Effort, Link
+from a2a_grpc.client.remote import ClientCall, RemoteAgent
 from a2a_grpc.errors import CallTimeout, RemoteError
 from a2a_grpc.limits import STREAM_END_SECONDS
 from a2a_grpc.protocol.machine import AT_REST, AUTH_REQUIRED, COMPLETED, TERMINAL
@@ -17,7 +17,7 @@ from a2a_grpc.protocol.wire.operations import LEGACY, OPERATIONS
 
 Events: TypeAlias = AsyncGenerator[pb.StreamResponse, None]
 Opened: TypeAlias = tuple[pb.StreamResponse | None, Events | None]  # a stream's first event, and the rest
-Start: TypeAlias = tuple[Effort, pb.SendMessageRequest | None, str]  # and the task's id, if it is known
+Start: TypeAlias = tuple[ClientCall, pb.SendMessageRequest | None, str]  # and the task's id, if it is known
 
 SEND, GET = OPERATIONS["SendMessage"], OPERATIONS["GetTask"]
 _STREAM, _SUBSCRIBE = OPERATIONS["SendStreamingMessage"], OPERATIONS["SubscribeToTask"]
@@ -25,24 +25,24 @@ _UNREADABLE = "INVALID_AGENT_RESPONSE", "TOO_LARGE"  # the agent sent something,
 
 
 class Follower:
-    _effort: Effort
+    _call: ClientCall
 
-    def __init__(self, link: Link, assembly: Assembly, *, to_end: bool = False) -> None:
-        self._link, self._assembly = link, assembly
+    def __init__(self, remote: RemoteAgent, assembly: Assembly, *, to_end: bool = False) -> None:
+        self._remote, self._assembly = remote, assembly
         self._rests = TERMINAL if to_end else AT_REST
         self._interpreter = Interpreter(assembly)
         self._unmoved = 0  # reads that still showed a question which was answered
         # a2a-sdk 0.3 stores each event again for every subscriber, so a subscription would spoil the result.
-        self._subscribes = link.streams and (link.interface.protocol_version != LEGACY or link.subscribes_exactly)
+        self._subscribes = remote.streams and (remote.interface.protocol_version != LEGACY or remote.is_ours)
 
     async def events(self, begin: Callable[[], Start], end: Callable[[], object]) -> Events:
         """Sends the request, if there is one, and gives each change to the task once.
 
         It is one generator, with hooks for its two ends, because every layer costs time for each event.
         """
-        assembly, exact, quiet = self._assembly, self._link.subscribes_exactly, 0
+        assembly, exact, quiet = self._assembly, self._remote.is_ours, 0
         interpreter, rests = self._interpreter, self._rests
-        self._effort, request, task_id = begin()
+        self._call, request, task_id = begin()
         own = request is not None  # a send's own stream ends when its run does, and misses nothing
         try:
             event, rest = await self._send(request, task_id) if request else (None, None)
@@ -86,16 +86,16 @@ class Follower:
                             yield news
                     break
                 if not own and quiet and not interpreter.is_in(rests):
-                    await self._effort.pause(min(quiet - 1, 4))
+                    await self._call.pause(min(quiet - 1, 4))
                 # The stored task has the last word: on some servers a subscription can miss or repeat an event.
-                own, task_id, self._effort.failures = False, assembly.task_id or task_id, 0
+                own, task_id, self._call.failures = False, assembly.task_id or task_id, 0
                 changes = interpreter.take_stored(await self._get(task_id))
                 for news in changes:
                     yield news
                 if interpreter.is_in(rests):
                     break
                 if closed_on_message:  # some servers take that for the end, and leave the task running for ever
-                    raise senseless("a Message as the last event of a task that has not ended")
+                    raise invalid_response("a Message as the last event of a task that has not ended")
                 quiet = 1 if changes else quiet + 1
                 polls = not exact and any(change.HasField("artifact_update") for change in changes)
                 event, rest = (None, None) if polls else await self._subscribe(task_id)
@@ -108,24 +108,24 @@ class Follower:
         end()
 
     async def _get(self, task_id: str) -> pb.Task:
-        return await read_task(self._link, pb.GetTaskRequest(id=task_id), self._effort)
+        return await read_task(self._remote, pb.GetTaskRequest(id=task_id), self._call)
 
     async def _send(self, request: pb.SendMessageRequest, task_id: str) -> Opened:
-        link, assembly = self._link, self._assembly
+        remote, assembly = self._remote, self._assembly
         if task_id and not assembly.task_id:  # to tell what the answer leads to from what was there
             assembly.catch_up(await self._get(task_id))
-        if task_id and not link.deduplicates:  # one that does takes the answer before it replies
+        if task_id and not remote.deduplicates:  # one that does takes the answer before it replies
             self._interpreter.answered = assembly.status
-        if link.streams:
+        if remote.streams:
             try:
-                first, rest = await link.call(_STREAM, request, self._effort, repeatable=link.deduplicates)
+                first, rest = await remote.request(_STREAM, request, self._call, repeatable=remote.deduplicates)
             except RemoteError as error:
-                if link.has_card or error.reason != "UNSUPPORTED_OPERATION":
+                if remote.has_card or error.reason != "UNSUPPORTED_OPERATION":
                     raise
             else:
                 return await self._past_messages(first, rest) if first.HasField("message") else (first, rest)
         request.configuration.return_immediately = True
-        response = await link.call(SEND, request, self._effort, repeatable=link.deduplicates)
+        response = await remote.request(SEND, request, self._call, repeatable=remote.deduplicates)
         if response.HasField("message"):
             return pb.StreamResponse(message=response.message), None
         return pb.StreamResponse(task=response.task), None
@@ -158,13 +158,15 @@ class Follower:
         """Gives no stream where the task has to be polled."""
         if self._interpreter.answered is not None:
             self._unmoved += 1
-            if self._unmoved > self._effort.settings.retries:
+            if self._unmoved > self._call.settings.retries:
                 raise RemoteError("the agent shows no sign of having taken the answer", "UNAVAILABLE")
         elif self._subscribes:
-            self._effort.failures = 0
+            self._call.failures = 0
             # It is most often refused because the task has just ended. If not, the next read will tell.
             with suppress(RemoteError):
-                opening, rest = await self._link.call(_SUBSCRIBE, pb.SubscribeToTaskRequest(id=task_id), self._effort)
+                opening, rest = await self._remote.request(
+                    _SUBSCRIBE, pb.SubscribeToTaskRequest(id=task_id), self._call
+                )
                 if opening.HasField("task"):
                     return opening, rest
                 await rest.aclose()  # nothing says where these events join what is known
@@ -172,8 +174,8 @@ class Follower:
         return None, None
 
 
-async def read_task(link: Link, request: pb.GetTaskRequest, effort: Effort) -> pb.Task:
-    return await with_answer(link, await link.call(GET, request, effort), effort)
+async def read_task(remote: RemoteAgent, request: pb.GetTaskRequest, call: ClientCall) -> pb.Task:
+    return await with_answer(remote, await remote.request(GET, request, call), call)
 
 
 async def _last_events(rest: Events) -> Events:

@@ -1,7 +1,7 @@
 """Decides what each event says about a task. Real agents stray from the order that the specification gives."""
 
 from a2a_grpc import types as pb
-from a2a_grpc.client.assembly import Assembly, is_news, senseless
+from a2a_grpc.client.assembly import Assembly, invalid_response, is_news
 from a2a_grpc.errors import RemoteError
 from a2a_grpc.protocol.machine import AT_REST, COMPLETED, TERMINAL, TRANSITIONS, WAITING
 from a2a_grpc.protocol.parts import comparable
@@ -29,7 +29,7 @@ class Interpreter:
         assembly, kind = self._assembly, event.WhichOneof("payload")
         assembly.chunk, known, rests = None, assembly.status, self.is_in(AT_REST)
         if kind is None:
-            raise senseless("an event that holds no task, message or update")
+            raise invalid_response("an event that holds no task, message or update")
         if kind == "message":
             return self._take_message(event.message)
         status = checked_task(event.task).status if kind == "task" else event.status_update.status
@@ -49,7 +49,7 @@ class Interpreter:
         assembly = self._assembly
         completed_unseen = task.status.state == COMPLETED and assembly.status.state != COMPLETED
         if completed_unseen and assembly.artifact_ids - {artifact.artifact_id for artifact in task.artifacts}:
-            raise senseless("output that its stored task lacks, so the rest of that output cannot be read")
+            raise invalid_response("output that its stored task lacks, so the rest of that output cannot be read")
         return self._take_snapshot(task)
 
     def _take_snapshot(self, task: pb.Task) -> list[pb.StreamResponse]:
@@ -92,5 +92,5 @@ def _overrules(status: pb.TaskStatus, known: pb.TaskStatus) -> bool:
 def only_message(messages: list[pb.Message]) -> pb.Message:
     """Several could be the pieces of an answer, its drafts, or notes around it, and nothing says which."""
     if len({comparable(message.parts) for message in messages}) > 1:
-        raise senseless("several Messages in one stream, and nothing that tells which is its answer")
+        raise invalid_response("several Messages in one stream, and nothing that tells which is its answer")
     return messages[0]

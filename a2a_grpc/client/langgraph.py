@@ -5,20 +5,20 @@ from itertools import takewhile
 
 from a2a_grpc import types as pb
 from a2a_grpc.client.interpreter import checked_task
-from a2a_grpc.client.link import Effort, Link
+from a2a_grpc.client.remote import ClientCall, RemoteAgent
 from a2a_grpc.errors import RemoteError
 from a2a_grpc.protocol.machine import COMPLETED
 from a2a_grpc.protocol.wire.operations import OPERATIONS
 
 
-async def with_answer(link: Link, stored: pb.Task, effort: Effort) -> pb.Task:
+async def with_answer(remote: RemoteAgent, stored: pb.Task, call: ClientCall) -> pb.Task:
     """The stored task, checked. If it is one of those, its answer becomes its closing message."""
     checked_task(stored)
-    if link.answers_in_history and stored.status.state == COMPLETED and not stored.artifacts:
+    if remote.answers_in_history and stored.status.state == COMPLETED and not stored.artifacts:
         # The history at hand may be cut short, or credit this task with the thread's older messages.
-        scoped = copy(effort)
-        scoped.headers = effort.headers | {"langgraph-a2a-history-scope": "task"}
-        whole = await link.call(OPERATIONS["GetTask"], pb.GetTaskRequest(id=stored.id), scoped)
+        scoped = copy(call)
+        scoped.headers = call.headers | {"langgraph-a2a-history-scope": "task"}
+        whole = await remote.request(OPERATIONS["GetTask"], pb.GetTaskRequest(id=stored.id), scoped)
         stored.status.message.CopyFrom(_answer(whole))
     return stored
 

@@ -18,7 +18,7 @@ FilePath: TypeAlias = str | os.PathLike[str]
 _PORTS = {"http": 80, "https": 443, "grpc": 80, "grpcs": 443}
 
 
-class Place(NamedTuple):
+class Origin(NamedTuple):
     """An origin."""
 
     secure: bool
@@ -58,13 +58,13 @@ class Network:
         if self.ca or self.cert:
             self.ssl_context()  # a bad file is named now, which grpc would not do later
 
-    def is_private(self, place: Place) -> bool:
-        return place.secure or self.allow_cleartext or is_loopback(place.host)
+    def is_private(self, origin: Origin) -> bool:
+        return origin.secure or self.allow_cleartext or is_loopback(origin.host)
 
-    def check_private(self, place: Place) -> None:
-        if not self.is_private(place):
+    def check_private(self, origin: Origin) -> None:
+        if not self.is_private(origin):
             raise ConfigurationError(
-                f"credentials would go to {place} in clear text; use TLS, or allow that with allow_cleartext"
+                f"credentials would go to {origin} in clear text; use TLS, or allow that with allow_cleartext"
             )
 
     def pems(self) -> tuple[bytes | None, bytes | None, bytes | None]:

@@ -5,8 +5,8 @@ from typing import Any, TypedDict
 
 from a2a_grpc import types as pb
 from a2a_grpc.agent.content import to_message, to_metadata
-from a2a_grpc.client.credentials import Credentials, checked
-from a2a_grpc.client.link import Effort, Link
+from a2a_grpc.client.credentials import Credentials, checked_headers
+from a2a_grpc.client.remote import ClientCall, RemoteAgent
 from a2a_grpc.protocol.ids import digest, new_id
 from a2a_grpc.protocol.values import as_list
 
@@ -40,12 +40,12 @@ def call_options(options: CallOptions) -> CallOptions:
 
 
 def send_request(
-    content: tuple[object, ...], options: SendOptions, effort: Effort, link: Link
+    content: tuple[object, ...], options: SendOptions, call: ClientCall, remote: RemoteAgent
 ) -> pb.SendMessageRequest:
-    """Also gives the effort its Idempotency-Key and its task."""
+    """Also gives the call its Idempotency-Key and its task."""
     request = pb.SendMessageRequest()
     message, own_id = request.message, ""
-    in_headers = effort.headers.pop("idempotency-key", "")
+    in_headers = call.headers.pop("idempotency-key", "")
     given_key = in_headers if options.get("idempotency_key") is None else options["idempotency_key"]
     key = given_key or new_id()
     if len(content) == 1 and type(content[0]) is str and content[0].isascii():  # nothing in it can be wrong
@@ -59,15 +59,15 @@ def send_request(
     if options:
         check_names(options, SendOptions.__optional_keys__)
         _configure(request, options)
-    effort.task_id = message.task_id
+    call.task_id = message.task_id
     if given_key:
-        effort.headers |= checked({"idempotency-key": key})
+        call.headers |= checked_headers({"idempotency-key": key})
     elif not own_id:
-        effort.headers["idempotency-key"] = key
-    elif link.retries_need_key:  # anywhere else, a key would hide a repeat of the caller's own id from the agent
+        call.headers["idempotency-key"] = key
+    elif remote.retries_need_key:  # anywhere else, a key would hide a repeat of the caller's own id from the agent
         # Credentials may be for a scheme that the card leaves out. Anonymous callers share ids, and are kept apart.
-        effort.headers["idempotency-key"] = (
-            digest(message.SerializeToString(deterministic=True)) if effort.secret else key
+        call.headers["idempotency-key"] = (
+            digest(message.SerializeToString(deterministic=True)) if call.has_credentials else key
         )
     return request
 

@@ -12,8 +12,8 @@ from a2a_grpc.agent.content import File, data_of, files_of, text_of
 from a2a_grpc.client.assembly import Assembly
 from a2a_grpc.client.following import GET, SEND, Events, Follower, Start
 from a2a_grpc.client.interpreter import checked_task
-from a2a_grpc.client.link import Effort, Link
 from a2a_grpc.client.options import CallOptions, SendOptions, call_options, check_names, send_request
+from a2a_grpc.client.remote import ClientCall, RemoteAgent
 from a2a_grpc.errors import RemoteError, TaskCanceled, TaskFailed, TaskRejected
 from a2a_grpc.limits import TASK_ID_SECONDS
 from a2a_grpc.protocol import machine
@@ -117,10 +117,12 @@ class Result:
 class Run(Result):
     """Its methods use the credentials, headers and timeout of the call that made it."""
 
-    __slots__ = ("_link", "_message", "_options", "_task")
+    __slots__ = ("_message", "_options", "_remote", "_task")
 
-    def __init__(self, link: Link, options: CallOptions, task: pb.Task, message: pb.Message | None = None) -> None:
-        self._link, self._options, self._task, self._message = link, options, task, message
+    def __init__(
+        self, remote: RemoteAgent, options: CallOptions, task: pb.Task, message: pb.Message | None = None
+    ) -> None:
+        self._remote, self._options, self._task, self._message = remote, options, task, message
 
     @property
     def task(self) -> pb.Task:
@@ -132,12 +134,12 @@ class Run(Result):
 
     async def reply(self, *content: object, wait: bool = True, **options: Unpack[SendOptions]) -> "Run":
         """Answers the task's question. If the task has ended, it starts another in the same context."""
-        return await send(self._link, content, self._continued(options), wait=wait)
+        return await send(self._remote, content, self._continued(options), wait=wait)
 
     def stream_reply(self, *content: object, **options: Unpack[SendOptions]) -> "Stream":
         options = self._continued(options)
         known = self.task if self.task_id and options.get("task_id") == self.task_id else None
-        return Stream(self._link, options, content=content, known=known)
+        return Stream(self._remote, options, content=content, known=known)
 
     async def wait(self, *, to_end: bool = False, **options: Unpack[CallOptions]) -> "Run":
         """The task once it has ended or, without `to_end`, waits for its caller."""
@@ -148,10 +150,10 @@ class Run(Result):
     def follow(self, *, to_end: bool = False, **options: Unpack[CallOptions]) -> "Stream":
         """Streams what the task has done since this was seen, and what it does next."""
         options = call_options(self._options) | options
-        return Stream(self._link, options, task_id=self._needed_id(), known=self.task, to_end=to_end)
+        return Stream(self._remote, options, task_id=self._needed_id(), known=self.task, to_end=to_end)
 
     async def cancel(self, **options: Unpack[CallOptions]) -> "Run":
-        return await cancel(self._link, self._needed_id(), call_options(self._options) | options)
+        return await cancel(self._remote, self._needed_id(), call_options(self._options) | options)
 
     def _needed_id(self) -> str:
         if not self.task_id:
@@ -174,7 +176,7 @@ class Stream(Run):
 
     def __init__(
         self,
-        link: Link,
+        remote: RemoteAgent,
         options: CallOptions,
         *,
         content: tuple[object, ...] | None = None,
@@ -182,7 +184,7 @@ class Stream(Run):
         known: pb.Task | None = None,
         to_end: bool = False,
     ) -> None:
-        self._link, self._options, self._content, self._to_end = link, options, content, to_end
+        self._remote, self._options, self._content, self._to_end = remote, options, content, to_end
         self._assembly, self._task_id = Assembly(known if known and known.id else None), task_id
         self._events: Events | None = None
         self._finished = False
@@ -206,25 +208,25 @@ class Stream(Run):
     def events(self) -> Events:
         """The Task or a direct Message, then each update once. An answer's stream has only the updates."""
         if self._events is None:
-            self._events = Follower(self._link, self._assembly, to_end=self._to_end).events(self._begin, self._end)
+            self._events = Follower(self._remote, self._assembly, to_end=self._to_end).events(self._begin, self._end)
         return self._events
 
     def _begin(self) -> Start:
-        effort = Effort(self._link.settings, self._options)
+        call = ClientCall(self._remote.settings, self._options)
         if self._content is None:
             check_names(self._options)
-            return effort, None, self._task_id
-        request = send_request(self._content, self._options, effort, self._link)  # type: ignore[arg-type]
-        return effort, request, request.message.task_id
+            return call, None, self._task_id
+        request = send_request(self._content, self._options, call, self._remote)  # type: ignore[arg-type]
+        return call, request, request.message.task_id
 
     def _end(self) -> None:
         self._task, self._finished = self._assembly.task(), True
         self.check()
 
     async def __aiter__(self) -> AsyncGenerator[str, None]:
-        teller, assembly = Teller(self.artifacts), self._assembly
+        deltas, assembly = TextDeltas(self.artifacts), self._assembly
         async for event in self.events():
-            if text := teller.add(*assembly.chunk) if assembly.chunk else teller.tell(event):
+            if text := deltas.add(*assembly.chunk) if assembly.chunk else deltas.of_event(event):
                 yield text
         if (said := self.closing_message) and (text := text_of(said.parts)):
             yield text
@@ -248,34 +250,34 @@ class Stream(Run):
         await self.close()
 
 
-class Teller:
+class TextDeltas:
     """Turns events into text that can be shown as it comes."""
 
     def __init__(self, known: Iterable[pb.Artifact] = ()) -> None:
-        self._told = defaultdict(list, {artifact.artifact_id: [_joined(artifact.parts)] for artifact in known})
+        self._given = defaultdict(list, {artifact.artifact_id: [_joined(artifact.parts)] for artifact in known})
         self._latest: str | None = None  # the artifact that text last came from
 
-    def tell(self, event: pb.StreamResponse) -> str:
+    def of_event(self, event: pb.StreamResponse) -> str:
         if event.HasField("task"):
-            return "".join([self._tell(artifact, False) for artifact in event.task.artifacts])
+            return "".join([self._of_artifact(artifact, False) for artifact in event.task.artifacts])
         update = event.artifact_update
-        return self._tell(update.artifact, update.append)
+        return self._of_artifact(update.artifact, update.append)
 
     def add(self, artifact_id: str, text: str) -> str:
         if not text:
             return ""
-        self._told[artifact_id].append(text)
+        self._given[artifact_id].append(text)
         latest, self._latest = self._latest, artifact_id
         return text if latest is None or latest == artifact_id else f"\n{text}"
 
-    def _tell(self, artifact: pb.Artifact, append: bool) -> str:
+    def _of_artifact(self, artifact: pb.Artifact, append: bool) -> str:
         artifact_id, text = artifact.artifact_id, _joined(artifact.parts[:])
         if text and not append:
-            told = "".join(self._told[artifact_id])
-            if text.startswith(told):
-                text = text[len(told) :]
+            given = "".join(self._given[artifact_id])
+            if text.startswith(given):
+                text = text[len(given) :]
             else:  # text cannot be taken back, so its replacement starts a new line
-                self._told[artifact_id].clear()
+                self._given[artifact_id].clear()
                 self._latest = None if self._latest is None else ""
         return self.add(artifact_id, text)
 
@@ -284,71 +286,73 @@ def _joined(parts: Iterable[pb.Part]) -> str:
     return "".join([part.text for part in parts])
 
 
-async def send(link: Link, content: tuple[object, ...], options: SendOptions, *, wait: bool) -> Run:
-    effort = Effort(link.settings, options)
-    request = send_request(content, options, effort, link)
+async def send(remote: RemoteAgent, content: tuple[object, ...], options: SendOptions, *, wait: bool) -> Run:
+    call = ClientCall(remote.settings, options)
+    request = send_request(content, options, call, remote)
     if not wait:
         request.configuration.return_immediately = True
-    elif effort.deadline is not None and not effort.task_id:
+    elif call.deadline is not None and not call.task_id:
         # A blocking call names its task only at the end, which is too late for a timeout to tell it.
-        if link.repeats_cost_nothing:
-            asking = asyncio.create_task(_ask_for_task_id(link, request, effort))
+        if remote.repeats_cost_nothing:
+            asking = asyncio.create_task(_ask_for_task_id(remote, request, call))
             try:
-                return await _send(link, request, options, effort, wait=True)
+                return await _send(remote, request, options, call, wait=True)
             finally:
                 asking.cancel()
-        if link.streams_like_it_blocks:
-            return await _until_rest(link, options, Assembly(), (effort, request, ""))
-    return await _send(link, request, options, effort, wait=wait)
+        if remote.streams_like_it_blocks:
+            return await _until_rest(remote, options, Assembly(), (call, request, ""))
+    return await _send(remote, request, options, call, wait=wait)
 
 
-async def _ask_for_task_id(link: Link, request: pb.SendMessageRequest, effort: Effort) -> None:
+async def _ask_for_task_id(remote: RemoteAgent, request: pb.SendMessageRequest, call: ClientCall) -> None:
     """Shortly before the deadline, sends a repeat that does not wait, and so names the task that it joins."""
     with suppress(Exception):  # the blocking call reports whatever is wrong
-        left = effort.remaining() or 0
+        left = call.remaining() or 0
         await asyncio.sleep(max(left - TASK_ID_SECONDS, left / 2))
-        repeat, effort.sent = deepcopy(request), True
+        repeat, call.sent = deepcopy(request), True
         repeat.configuration.return_immediately = True
-        effort.task_id = (await link.call(SEND, repeat, copy(effort))).task.id
+        call.task_id = (await remote.request(SEND, repeat, copy(call))).task.id
 
 
-async def _send(link: Link, request: pb.SendMessageRequest, options: SendOptions, effort: Effort, *, wait: bool) -> Run:
+async def _send(
+    remote: RemoteAgent, request: pb.SendMessageRequest, options: SendOptions, call: ClientCall, *, wait: bool
+) -> Run:
     try:
-        response = await link.call(SEND, request, effort, repeatable=False)
+        response = await remote.request(SEND, request, call, repeatable=False)
     except RemoteError as error:
-        if not (link.deduplicates and effort.sent):
+        if not (remote.deduplicates and call.sent):
             raise
-        await effort.back_off(error, repeatable=True)
+        await call.back_off(error, repeatable=True)
         request.configuration.return_immediately = True  # whatever cut the long call would cut another
-        response = await link.call(SEND, request, effort)
+        response = await remote.request(SEND, request, call)
     task = response.task
     state = task.status.state
     if state == machine.COMPLETED:
-        return Run(link, options, task)
+        return Run(remote, options, task)
     if response.HasField("message"):
-        return Run(link, options, task, response.message)
+        return Run(remote, options, task, response.message)
     if wait and checked_task(task).status.state not in machine.AT_REST:
-        return await _until_rest(link, options, Assembly(task), (effort, None, task.id))
-    return Run(link, options, checked_task(task)).check()
+        return await _until_rest(remote, options, Assembly(task), (call, None, task.id))
+    return Run(remote, options, checked_task(task)).check()
 
 
-async def _until_rest(link: Link, options: SendOptions, assembly: Assembly, start: Start) -> Run:
-    async with aclosing(Follower(link, assembly).events(lambda: start, lambda: None)) as events:
+async def _until_rest(remote: RemoteAgent, options: SendOptions, assembly: Assembly, start: Start) -> Run:
+    async with aclosing(Follower(remote, assembly).events(lambda: start, lambda: None)) as events:
         async for _ in events:
             if assembly.status.state == machine.AUTH_REQUIRED:  # at which a stream may stay open
                 break
-    return Run(link, options, pb.Task() if assembly.message else assembly.task(), assembly.message).check()
+    return Run(remote, options, pb.Task() if assembly.message else assembly.task(), assembly.message).check()
 
 
-async def cancel(link: Link, task_id: str, options: CallOptions) -> Run:
+async def cancel(remote: RemoteAgent, task_id: str, options: CallOptions) -> Run:
     check_names(options)
-    effort = Effort(link.settings, options, task_id)
+    call = ClientCall(remote.settings, options, task_id)
     try:
-        task = await link.call(OPERATIONS["CancelTask"], pb.CancelTaskRequest(id=task_id), effort)
+        task = await remote.request(OPERATIONS["CancelTask"], pb.CancelTaskRequest(id=task_id), call)
     except RemoteError as error:
-        if not effort.failures or error.transient:
+        if not call.failures or error.transient:
             raise
-        task = await link.call(GET, pb.GetTaskRequest(id=task_id), effort)  # a try whose reply was lost may have won
+        task = await remote.request(GET, pb.GetTaskRequest(id=task_id), call)  # a try whose reply was lost may have won
         if task.status.state != machine.CANCELED:
             raise
-    return Run(link, options, checked_task(task))
+    return Run(remote, options, checked_task(task))

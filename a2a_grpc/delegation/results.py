@@ -17,7 +17,7 @@ class StoredRun(Run):
         self._message = reply.message if reply.HasField("message") else None
 
     @property
-    def _link(self) -> NoReturn:  # type: ignore[override]
+    def _remote(self) -> NoReturn:  # type: ignore[override]
         raise RuntimeError("this delegation is over; to go on, call the Delegate again")
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from a2a_grpc import types as pb
 from a2a_grpc.client.credentials import Headers
-from a2a_grpc.client.link import Effort, Settings
+from a2a_grpc.client.remote import ClientCall, Settings
 from a2a_grpc.client.transports import Transport, open_transport
 from a2a_grpc.errors import RemoteError
 from a2a_grpc.limits import FETCH_SECONDS
@@ -30,10 +30,10 @@ class Caller:
 
 @asynccontextmanager
 async def open_caller(interface: pb.AgentInterface, settings: Settings) -> AsyncIterator[Caller]:
-    effort = Effort(settings, {})
+    call = ClientCall(settings, {})
     transport = open_transport(interface, settings.network)
     try:
-        headers = await effort.signed_headers(transport.place) if effort.secret else effort.headers
+        headers = await call.headers_with_credentials(transport.origin) if call.has_credentials else call.headers
         caller = Caller(transport, headers, settings.tenant or interface.tenant)
         await _knock(caller)
         yield caller

@@ -14,7 +14,7 @@ from typing import Any
 import uvloop
 
 from a2a_grpc import types as pb
-from a2a_grpc.client.link import Settings
+from a2a_grpc.client.remote import Settings
 from a2a_grpc.errors import ConfigurationError, RemoteError
 from a2a_grpc.load.caller import open_caller
 from a2a_grpc.load.generator import Generator

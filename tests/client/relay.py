@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 
 from a2a_grpc import types as pb
-from a2a_grpc.client.network import Place
+from a2a_grpc.client.network import Origin
 
 
 class Relay:
@@ -13,7 +13,7 @@ class Relay:
 
     def __init__(self, client):
         self._card, self._interface = client.card, client.interface
-        self._place = Place.parse(client.interface.url)
+        self._origin = Origin.parse(client.interface.url)
         self._writers, self._tasks = set(), set()
         self.cuts = 0
         self.cut_on = None  # bytes which, coming from the server, are dropped along with the connection, once
@@ -25,7 +25,7 @@ class Relay:
         here = f"127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
         self.card = pb.AgentCard(name=self._card.name, capabilities=self._card.capabilities)
         self.card.supported_interfaces.append(self._interface)
-        self.card.supported_interfaces[0].url = self._interface.url.replace(str(self._place), here)
+        self.card.supported_interfaces[0].url = self._interface.url.replace(str(self._origin), here)
         return self
 
     async def __aexit__(self, *_):
@@ -42,7 +42,7 @@ class Relay:
     async def _serve(self, near_reader, near_writer):
         self._tasks.add(asyncio.current_task())
         self._writers.add(near_writer)
-        far_reader, far_writer = await asyncio.open_connection(self._place.host, self._place.port)
+        far_reader, far_writer = await asyncio.open_connection(self._origin.host, self._origin.port)
         self._writers.add(far_writer)
         await asyncio.gather(self._pump(near_reader, far_writer, False), self._pump(far_reader, near_writer, True))
 

@@ -30,7 +30,7 @@ def test_the_twins_have_the_same_methods():
     def public(kind):
         return {name for name in dir(kind) if not name.startswith("_")}
 
-    assert public(Client) - public(BlockingClient) == {"link", "open"}
+    assert public(Client) - public(BlockingClient) == {"remote", "open"}
     assert public(Stream) == public(BlockingStream)
 
 

@@ -177,7 +177,7 @@ async def test_a_cancel_whose_reply_was_lost_still_succeeds(scripted):
 
 
 @pytest.mark.parametrize("reply", [{}, None, {"task": {"id": "t"}}, {"task": {"id": 3}}, 200], ids=str)
-async def test_a_senseless_reply_is_no_success(scripted, reply):
+async def test_a_meaningless_reply_is_no_success(scripted, reply):
     client, _ = await scripted(reply)
     for call in (lambda: client.send("go"), lambda: client.stream("go").result()):
         with pytest.raises(RemoteError) as caught:

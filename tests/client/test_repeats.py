@@ -92,7 +92,7 @@ async def test_only_a_refusal_that_stored_nothing_is_retried_without_a_key(serve
 async def test_a_timeout_names_the_task(serve, sqlite_url, binding, kind):
     server = await serve(obey if "no reply" in kind else script, "memory" if kind == "memory" else sqlite_url)
     async with connect(server.http_url, binding=binding) as client:
-        assert client.link.repeats_cost_nothing == ("no reply" in kind)
+        assert client.remote.repeats_cost_nothing == ("no reply" in kind)
         started = await client.send("hang", wait=False)
         calls = client.send("hang", timeout=2), client.stream("hang", timeout=1).result(), started.wait(timeout=1)
         errors = await asyncio.gather(*calls, return_exceptions=True)

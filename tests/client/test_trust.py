@@ -21,8 +21,8 @@ from a2a_grpc import (
 )
 from a2a_grpc import types as pb
 from a2a_grpc.client.discovery import choose_interfaces
-from a2a_grpc.client.link import Effort
-from a2a_grpc.client.network import Network, Place
+from a2a_grpc.client.network import Network, Origin
+from a2a_grpc.client.remote import ClientCall
 from a2a_grpc.errors import ConfigurationError
 from a2a_grpc.protocol.wire.cards import write_card
 from tests.client.script import agent as script
@@ -172,11 +172,11 @@ async def test_no_redirect_to_another_origin_is_followed(serve, website):
 @pytest.mark.parametrize("options", [{"credentials": "t"}, {"headers": {"X-Api-Key": "k"}}], ids=str)
 async def test_credentials_go_in_clear_text_only_to_loopback(url, private, options):
     async def sign(**settings):
-        effort = Effort(connect(url, **settings).settings, options)
-        assert effort.secret
-        return await effort.signed_headers(Place.parse(url))
+        call = ClientCall(connect(url, **settings).settings, options)
+        assert call.has_credentials
+        return await call.headers_with_credentials(Origin.parse(url))
 
-    assert Network().is_private(Place.parse(url)) == private
+    assert Network().is_private(Origin.parse(url)) == private
     assert await sign(allow_cleartext=True)
     if not private:
         with pytest.raises(ConfigurationError, match="clear text"):
@@ -186,8 +186,8 @@ async def test_credentials_go_in_clear_text_only_to_loopback(url, private, optio
 def chosen(source, *offered, binding=None, **options):
     names = ("protocol_binding", "protocol_version", "url")
     card = pb.AgentCard(supported_interfaces=[dict(zip(names, each.split(), strict=True)) for each in offered])
-    effort = Effort(connect(card, **options).settings, {})
-    return [each.url for each in choose_interfaces(card, source, binding, None, effort)]
+    call = ClientCall(connect(card, **options).settings, {})
+    return [each.url for each in choose_interfaces(card, source, binding, None, call)]
 
 
 def test_interfaces_are_tried_in_the_cards_order():

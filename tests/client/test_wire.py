@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from a2a_grpc import types as pb
 from a2a_grpc.client.assembly import Assembly
-from a2a_grpc.client.runs import Teller
+from a2a_grpc.client.runs import TextDeltas
 from a2a_grpc.protocol.parts import comparable
 from a2a_grpc.protocol.wire.failures import read_grpc_error, read_json_error
 from a2a_grpc.protocol.wire.sse import EventParser
@@ -77,7 +77,7 @@ def test_catching_up_leads_to_the_snapshot_without_repeats(changes, data):
 
 
 def test_a_replaced_artifact_is_told_from_where_it_differs_or_afresh():
-    teller = Teller()
+    deltas = TextDeltas()
     changes = [("ab", False), ("c", True), ("abcd", False), ("abcd", False), ("xy", False)]
     events = [pb.StreamResponse(artifact_update=update([pb.Part(text=text)], append)) for text, append in changes]
-    assert [teller.tell(event) for event in events] == ["ab", "c", "d", "", "\nxy"]
+    assert [deltas.of_event(event) for event in events] == ["ab", "c", "d", "", "\nxy"]

@@ -7,7 +7,7 @@ from uuid import UUID, uuid4
 import pytest
 
 from a2a_grpc import Agent, Artifact, Bearer, Delegate, InputRequired, Limits, RemoteError, TaskFailed, connect, testing
-from a2a_grpc.client.client import Link
+from a2a_grpc.client.client import RemoteAgent
 from tests.support.tasks import eventually
 
 
@@ -247,13 +247,13 @@ async def test_a_result_too_large_to_keep_is_read_from_the_delegate_again(serve,
 
 
 async def test_tasks_of_one_context_and_caller_share_one_downstream(serve, worker, monkeypatch):
-    tokens, links, make_link = {name: f"{name}-0123456789abcdef" for name in ("ann", "bob")}, [], Link.__init__
+    tokens, links, make_link = {name: f"{name}-0123456789abcdef" for name in ("ann", "bob")}, [], RemoteAgent.__init__
 
     async def handler(ctx, delegate):
         await delegate.ask(ctx)
 
     async with connect((await serve(worker.boss(handler, auth=[Bearer(tokens)]))).grpc_url) as client:
-        monkeypatch.setattr(Link, "__init__", lambda *arguments: links.append(make_link(*arguments)))
+        monkeypatch.setattr(RemoteAgent, "__init__", lambda *arguments: links.append(make_link(*arguments)))
         for name, context in [("ann", "chat"), ("ann", "chat"), ("ann", "other"), ("bob", "chat")]:
             await client.send("hi", context_id=context, credentials=tokens[name])
     first, second, *others = map(UUID, worker.contexts)

@@ -10,7 +10,7 @@ import typer
 
 from a2a_grpc.cli.calling.inputs import is_terminal, read_content, read_json, standard_input
 from a2a_grpc.cli.calling.screen import Exit, Screen
-from a2a_grpc.cli.calling.session import calls_agent
+from a2a_grpc.cli.calling.session import with_open_client
 from a2a_grpc.errors import ConfigurationError, RemoteError, TaskFailed
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ Conversation = Annotated[str, typer.Option("--context", metavar="ID", help="Cont
 Folder = Annotated[Path | None, typer.Option("--save", metavar="FOLDER", help="Keep the result's files here.")]
 
 
-@calls_agent
+@with_open_client
 def send(
     client: "BlockingClient",
     screen: Screen,
@@ -36,7 +36,7 @@ def send(
     no_wait: Annotated[bool, typer.Option("--no-wait", help="Print the task's id and return.")] = False,
 ) -> Exit:
     """Send a message, and print the reply as it comes."""
-    from a2a_grpc.cli.calling.results import conclude, show_result, show_stream
+    from a2a_grpc.cli.calling.results import report_waiting, show_result, show_stream
 
     content = read_content(words or [], file or [], data or [])
     options: Any = {"task_id": task, "context_id": context, "webhook": webhook}
@@ -54,10 +54,10 @@ def send(
     # An answer starts from the task as it is, so that only what follows is printed.
     stream = (client.get(task).stream_reply if task else client.stream)(*content, **options)
     show_stream(screen, stream, folder)
-    return conclude(screen, stream)
+    return report_waiting(screen, stream)
 
 
-@calls_agent
+@with_open_client
 def chat(
     client: "BlockingClient", screen: Screen, task: Task = "", context: Conversation = "", folder: Folder = None
 ) -> Exit:
@@ -73,9 +73,9 @@ def chat(
         try:
             show_stream(screen, stream, folder)
         except KeyboardInterrupt:
-            if not screen.unfinished:
+            if not screen.followed_task:
                 raise
-            last, code = client.get(screen.unfinished), Exit.TASK_FAILED
+            last, code = client.get(screen.followed_task), Exit.TASK_FAILED
             with suppress(RemoteError):  # it may have just ended
                 last = last.cancel()
             screen.note(f"task {last.task_id} is {last.state}")
@@ -91,7 +91,7 @@ def chat(
             last, code = stream, Exit.WAITING if stream.needs_input or stream.needs_auth else Exit.OK
             if stream.needs_input:
                 show_question(screen, stream)
-        screen.unfinished = ""
+        screen.followed_task = ""
     return code
 
 

@@ -12,7 +12,7 @@ from typing import Any
 from a2a_grpc.agent.content import File, data_of, files_of, text_of
 from a2a_grpc.cli.calling.screen import Exit, Screen
 from a2a_grpc.client.blocking import BlockingStream
-from a2a_grpc.client.runs import Result, Teller
+from a2a_grpc.client.runs import Result, TextDeltas
 from a2a_grpc.errors import TaskFailed, file_errors
 from a2a_grpc.protocol.machine import WORKING
 from a2a_grpc.protocol.parts import comparable
@@ -25,11 +25,11 @@ def as_json(run: Result) -> Any:
 
 
 def show_stream(screen: Screen, stream: BlockingStream, folder: Path | None, *, each_event: bool = False) -> None:
-    teller, earlier = Teller(stream.artifacts), Counter(comparable([part]) for part in stream.parts)
+    deltas, earlier = TextDeltas(stream.artifacts), Counter(comparable([part]) for part in stream.parts)
     try:
         for event in stream.events():
-            if stream.task_id != screen.unfinished:
-                screen.unfinished = stream.task_id
+            if stream.task_id != screen.followed_task:
+                screen.followed_task = stream.task_id
                 screen.note(f"task {stream.task_id}", faint=True)
             status = event.status_update.status
             if status.state == WORKING and (progress := text_of(status.message.parts)):
@@ -37,22 +37,22 @@ def show_stream(screen: Screen, stream: BlockingStream, folder: Path | None, *, 
             elif stream.needs_auth and not event.HasField("artifact_update"):
                 screen.note(f"Authorization needed: {stream.question}")
             if not screen.as_json:
-                screen.write(teller.tell(event))
+                screen.write(deltas.of_event(event))
             elif each_event:
                 screen.json(to_json(event))
     except TaskFailed:
         pass  # raised below, once what the task did produce is shown
     finally:
         screen.end_line()
-    screen.unfinished = ""
+    screen.followed_task = ""
     if not screen.as_json and stream.closing_message and stream.text:
         screen.line(stream.text)
     elif screen.as_json and not each_event:
         screen.json(as_json(stream))
     fresh = []
     for part in stream.parts:
-        earlier[spelling := comparable([part])] -= 1  # counted, because an answer may lead to the same part again
-        if earlier[spelling] < 0:
+        earlier[content := comparable([part])] -= 1  # counted, because an answer may lead to the same part again
+        if earlier[content] < 0:
             fresh.append(part)
     _show_other_parts(screen, fresh, folder)
     stream.check()
@@ -90,7 +90,7 @@ def show_question(screen: Screen, run: Result) -> None:
         screen.note(f"The answer must fit {json.dumps(schema, ensure_ascii=False)}", faint=True)
 
 
-def conclude(screen: Screen, run: Result) -> Exit:
+def report_waiting(screen: Screen, run: Result) -> Exit:
     if run.needs_input:
         show_question(screen, run)
     if run.needs_input or run.needs_auth:

@@ -29,14 +29,14 @@ class Exit(IntEnum):
     BROKEN_PIPE = 141
 
 
-def harmless(text: str) -> str:
+def escape_controls(text: str) -> str:
     return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 class Screen:
     def __init__(self, as_json: bool) -> None:
         self.as_json = as_json
-        self.unfinished = ""  # the id of the task being followed
+        self.followed_task = ""  # the id of the task being followed
         self._mid_line = False
         self._held = ""  # a carriage return that may be half of a line end
         # A file gets the text exactly. A pipe does not, because it so often ends at a terminal.
@@ -48,7 +48,7 @@ class Screen:
         if not self._exact:
             text = self._held + text
             self._held = "\r" if text.endswith("\r") else ""
-            text = harmless(text.removesuffix("\r"))
+            text = escape_controls(text.removesuffix("\r"))
         if text:
             self._mid_line = not text.endswith("\n")
             try:
@@ -73,7 +73,7 @@ class Screen:
 
     def table(self, rows: Iterable[Sequence[str]]) -> None:
         """Aligned on a terminal, and otherwise separated by tabs."""
-        cells = [[harmless(" ".join(cell.split())) for cell in row] for row in rows]
+        cells = [[escape_controls(" ".join(cell.split())) for cell in row] for row in rows]
         if not sys.stdout.isatty():
             for row in cells:
                 self.line("\t".join(row))
@@ -91,7 +91,7 @@ class Screen:
         on_terminal = sys.stderr.isatty()
         if on_terminal and sys.stdout.isatty() and self._mid_line:
             self.end_line()
-        text = harmless(text)
+        text = escape_controls(text)
         print(
             f"\x1b[2m{text}\x1b[0m" if faint and on_terminal and "NO_COLOR" not in os.environ else text, file=sys.stderr
         )

@@ -62,20 +62,20 @@ def _connect(
     )
 
 
-def calls_agent(command: Callable[..., Exit | None]) -> Callable[..., None]:
+def with_open_client(command: Callable[..., Exit | None]) -> Callable[..., None]:
     """Makes a command of a function that takes an open BlockingClient, a Screen and its own options."""
 
     @wraps(command)
-    def with_open_client(client: "Client", screen: Screen, **given: Any) -> Exit | None:
+    def opening(client: "Client", screen: Screen, **given: Any) -> Exit | None:
         from a2a_grpc.client.blocking import BlockingClient, wait_for
 
         with BlockingClient(wait_for(client)) as opened:
             return command(opened, screen, **given)
 
-    return names_agent(with_open_client)
+    return with_unopened_client(opening)
 
 
-def names_agent(command: Callable[..., Exit | None]) -> Callable[..., None]:
+def with_unopened_client(command: Callable[..., Exit | None]) -> Callable[..., None]:
     """The same for a function that takes a Client which is not open yet."""
     target, *connection = inspect.signature(_connect).parameters.values()
     own = list(inspect.signature(command).parameters.values())[2:]
@@ -123,6 +123,6 @@ def _exit_codes(screen: Screen) -> Iterator[None]:
         code = Exit.INTERRUPTED
     except BrokenPipeError:
         code = Exit.BROKEN_PIPE
-    if screen.unfinished and code in (Exit.TIMEOUT, Exit.INTERRUPTED, Exit.UNREACHABLE):
-        screen.note(f"Task {screen.unfinished} was not canceled; `a2a-grpc watch` follows it again.")
+    if screen.followed_task and code in (Exit.TIMEOUT, Exit.INTERRUPTED, Exit.UNREACHABLE):
+        screen.note(f"Task {screen.followed_task} was not canceled; `a2a-grpc watch` follows it again.")
     raise typer.Exit(code)

@@ -8,7 +8,7 @@ import typer
 
 from a2a_grpc.cli.calling.messages import Folder
 from a2a_grpc.cli.calling.screen import Exit, Screen
-from a2a_grpc.cli.calling.session import TaskId, calls_agent, names_agent
+from a2a_grpc.cli.calling.session import TaskId, with_open_client, with_unopened_client
 from a2a_grpc.errors import ConfigurationError
 from a2a_grpc.limits import MAX_PAGE_SIZE
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from a2a_grpc.client.client import Client
 
 
-@names_agent
+@with_unopened_client
 def card(
     client: "Client",
     screen: Screen,
@@ -59,11 +59,11 @@ async def _extended_card(client: "Client") -> "pb.AgentCard | None":
         return await client.extended_card()
 
 
-@calls_agent
+@with_open_client
 def get(client: "BlockingClient", screen: Screen, task: TaskId, folder: Folder = None) -> Exit:
     """Print a task's output so far. The exit code tells its state."""
     from a2a_grpc.agent.content import text_of
-    from a2a_grpc.cli.calling.results import conclude, show_result
+    from a2a_grpc.cli.calling.results import report_waiting, show_result
 
     run = client.get(task)
     words = "" if run.closing_message or run.needs_input else text_of(run.status.message.parts)
@@ -71,10 +71,10 @@ def get(client: "BlockingClient", screen: Screen, task: TaskId, folder: Folder =
     show_result(screen, run, folder)
     if run.state in ("SUBMITTED", "WORKING"):
         return Exit.RUNNING
-    return Exit.TASK_FAILED if run.state in ("FAILED", "REJECTED", "CANCELED") else conclude(screen, run)
+    return Exit.TASK_FAILED if run.state in ("FAILED", "REJECTED", "CANCELED") else report_waiting(screen, run)
 
 
-@calls_agent
+@with_open_client
 def list_tasks(
     client: "BlockingClient",
     screen: Screen,
@@ -99,7 +99,7 @@ def _time(seconds: int) -> str:
     return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%SZ}" if 0 < seconds < 2**37 else ""
 
 
-@calls_agent
+@with_open_client
 def watch(
     client: "BlockingClient",
     screen: Screen,
@@ -108,13 +108,13 @@ def watch(
     folder: Folder = None,
 ) -> Exit:
     """Print a task's output from the start, and then as it comes."""
-    from a2a_grpc.cli.calling.results import conclude, show_stream
+    from a2a_grpc.cli.calling.results import report_waiting, show_stream
 
     show_stream(screen, stream := client.watch(task, to_end=to_end), folder, each_event=True)
-    return conclude(screen, stream)
+    return report_waiting(screen, stream)
 
 
-@calls_agent
+@with_open_client
 def cancel(client: "BlockingClient", screen: Screen, task: TaskId) -> None:
     """Cancel a task."""
     from a2a_grpc.cli.calling.results import as_json

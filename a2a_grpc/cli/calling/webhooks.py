@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from a2a_grpc.cli.calling.screen import Screen
-from a2a_grpc.cli.calling.session import TaskId, calls_agent
+from a2a_grpc.cli.calling.session import TaskId, with_open_client
 
 if TYPE_CHECKING:
     from a2a_grpc import types as pb
@@ -27,7 +27,7 @@ def _show(screen: Screen, configs: "list[pb.TaskPushNotificationConfig]") -> Non
 
 
 @app.command()
-@calls_agent
+@with_open_client
 def add(
     client: "BlockingClient",
     screen: Screen,
@@ -48,21 +48,21 @@ def add(
 
 
 @app.command("list")
-@calls_agent
+@with_open_client
 def list_webhooks(client: "BlockingClient", screen: Screen, task: TaskId) -> None:
     """List a task's webhooks."""
     _show(screen, client.webhooks(task))
 
 
 @app.command()
-@calls_agent
+@with_open_client
 def get(client: "BlockingClient", screen: Screen, task: TaskId, webhook: WebhookId) -> None:
     """Show one webhook."""
     _show(screen, [client.get_webhook(task, webhook)])
 
 
 @app.command()
-@calls_agent
+@with_open_client
 def remove(client: "BlockingClient", screen: Screen, task: TaskId, webhook: WebhookId) -> None:
     """Remove a webhook."""
     client.remove_webhook(task, webhook)

@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, Mapping
 from typing import Any
 
 from a2a_grpc import types as pb
-from a2a_grpc.client.network import Network, Place
+from a2a_grpc.client.network import Network, Origin
 from a2a_grpc.errors import A2AError, RemoteError
 from a2a_grpc.protocol.wire.dialects import Dialect, Method
 from a2a_grpc.protocol.wire.operations import LEGACY, Operation
@@ -15,7 +15,7 @@ class Transport(ABC):
     """Failures are RemoteError, or TimeoutError once `timeout` seconds have passed."""
 
     def __init__(self, url: str, dialect: Dialect, network: Network) -> None:
-        self.place = Place.parse(url)
+        self.origin = Origin.parse(url)
         self._dialect, self._network = dialect, network
         self._fixed = {"a2a-version": dialect.version}
 

@@ -20,7 +20,7 @@ class FileGuard(Transport):
     """Another transport, which raises where a file could be spoilt."""
 
     def __init__(self, inner: Transport) -> None:
-        self._inner, self.place = inner, inner.place
+        self._inner, self.origin = inner, inner.origin
 
     async def call(self, operation: Operation, request: Any, headers: Mapping[str, str], timeout: float | None) -> Any:
         _check_request(request)

@@ -10,9 +10,9 @@ import aiohttp
 from yarl import URL
 
 from a2a_grpc import types as pb
+from a2a_grpc.client.http_session import HttpSession, failure, too_large
 from a2a_grpc.client.network import Network
 from a2a_grpc.client.transports.base import Transport, unreadable
-from a2a_grpc.client.web import Web, failure, too_large
 from a2a_grpc.errors import A2AError, RemoteError
 from a2a_grpc.protocol.wire.dialects import Dialect, Method
 from a2a_grpc.protocol.wire.failures import read_json_error
@@ -28,7 +28,7 @@ _PROTOCOL_EVENT_NAME = re.compile(rb"error|task|(task)?[-_.]?(status|artifact)[-
 class HttpTransport(Transport):
     def __init__(self, url: str, dialect: Dialect, network: Network) -> None:
         super().__init__(url, dialect, network)
-        self._url, self._web = URL(url), Web(network)
+        self._url, self._http = URL(url), HttpSession(network)
         self._fixed |= {"content-type": "application/json", "accept": "application/json"}
 
     @abstractmethod
@@ -41,10 +41,10 @@ class HttpTransport(Transport):
     async def call(self, operation: Operation, request: Any, headers: Mapping[str, str], timeout: float | None) -> Any:
         method, headers = self._prepare(operation, request, headers)
         verb, url, body = self._write(method, request)
-        return await self._read(method, await self._web.request(verb, url, headers, body, timeout))
+        return await self._read(method, await self._http.request(verb, url, headers, body, timeout))
 
     async def _read(self, method: Method, response: aiohttp.ClientResponse) -> Any:
-        document = await self._web.json(response, self._network.max_reply_bytes)
+        document = await self._http.json(response, self._network.max_reply_bytes)
         if response.status >= 300:
             raise read_json_error(document, response.status, response.headers)
         try:
@@ -58,7 +58,7 @@ class HttpTransport(Transport):
         method, headers = self._prepare(operation, request, headers)
         headers["accept"] = "text/event-stream"
         verb, url, body = self._write(method, request)
-        response = await self._web.request(verb, url, headers, body, timeout)
+        response = await self._http.request(verb, url, headers, body, timeout)
         if response.status != 200 or response.content_type != "text/event-stream":
             yield await self._read(method, response)
             return
@@ -78,7 +78,7 @@ class HttpTransport(Transport):
                 if parser.held > limit:
                     raise too_large(limit)
             if parser.inside_event:
-                raise RemoteError(f"the stream from {self.place} ended in the middle of an event", "UNAVAILABLE")
+                raise RemoteError(f"the stream from {self.origin} ended in the middle of an event", "UNAVAILABLE")
         except aiohttp.ClientError as error:
             raise failure(error, url) from None
         except A2AError as error:
@@ -88,10 +88,10 @@ class HttpTransport(Transport):
 
     async def probe(self) -> None:
         with suppress(RemoteError):
-            (await self._web.request("OPTIONS", self._url, {})).release()
+            (await self._http.request("OPTIONS", self._url, {})).release()
 
     async def close(self) -> None:
-        await self._web.close()
+        await self._http.close()
 
 
 def _is_aside(data: bytes) -> bool:
@@ -115,7 +115,7 @@ class JsonRpcTransport(HttpTransport):
 
     def _result(self, document: Any) -> Any:
         if not isinstance(document, dict) or not ("id" in document or "result" in document or "error" in document):
-            raise RemoteError(f"the reply from {self.place} is not JSON-RPC", "INVALID_AGENT_RESPONSE")
+            raise RemoteError(f"the reply from {self.origin} is not JSON-RPC", "INVALID_AGENT_RESPONSE")
         if document.get("error") is not None:
             raise read_json_error(document)
         return document.get("result")  # some servers leave out a null one

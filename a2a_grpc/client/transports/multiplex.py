@@ -19,13 +19,13 @@ from a2a_grpc.protocol.wire.multiplex import METHOD, SERVICE, Outgoing
 from a2a_grpc.protocol.wire.operations import Operation
 from a2a_grpc.protocol.wire.protobuf import parse
 
-# One lane for each set of headers, such as each user's credentials.
-_LANES = 64
-# A lane takes calls for this long, so that load can move between replicas.
-_LANE_SECONDS = 20.0
+# One stream for each set of headers, such as each user's credentials.
+_MAX_SHARED_STREAMS = 64
+# A stream takes calls for this long, so that load can move between replicas.
+_SHARED_STREAM_SECONDS = 20.0
 
 
-class _Lane:
+class _SharedStream:
     def __init__(self, stream: Any, explain: Callable[[grpc.aio.AioRpcError], Exception]) -> None:
         self.waiting: dict[int, asyncio.Future[Reply]] = {}
         self.open = True
@@ -33,7 +33,7 @@ class _Lane:
         self._requests = Outgoing[Request]()
         self._loop = asyncio.get_running_loop()
         self._sent = 0
-        self._timer = self._loop.call_later(_LANE_SECONDS, self._retire)
+        self._timer = self._loop.call_later(_SHARED_STREAM_SECONDS, self._retire)
         self._writing = asyncio.create_task(self._write())
         self.reading = asyncio.create_task(self._read())
 
@@ -76,30 +76,30 @@ class _Lane:
 
     def _failure(self, cause: grpc.aio.AioRpcError | None) -> Exception:
         # What ends the stream says nothing about one call, which may have run: it must not look like a refusal.
-        if cause and cause.code() in (grpc.StatusCode.UNAVAILABLE, *_REFUSED_AT_THE_DOOR):
+        if cause and cause.code() in (grpc.StatusCode.UNAVAILABLE, *_REFUSED_ON_OPENING):
             return self._explain(cause)
         return RemoteError(f"the shared stream ended: {cause.details() if cause else 'no reply came'}", "UNAVAILABLE")
 
 
-_REFUSED_AT_THE_DOOR = grpc.StatusCode.UNIMPLEMENTED, grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED
+_REFUSED_ON_OPENING = grpc.StatusCode.UNIMPLEMENTED, grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED
 
 
 class MultiplexTransport(GrpcTransport):
     def __init__(self, url: str, dialect: Dialect, network: Network) -> None:
         super().__init__(url, dialect, network)
         self._carry: Any = self._channel.stream_stream(f"/{SERVICE}/{METHOD}")
-        self._lanes: dict[tuple[tuple[str, str], ...], _Lane] = {}
+        self._streams: dict[tuple[tuple[str, str], ...], _SharedStream] = {}
         self._readers: set[asyncio.Task[None]] = set()
 
     async def call(self, operation: Operation, request: Any, headers: Mapping[str, str], timeout: float | None) -> Any:
-        method, shared = self._prepare(operation, request, headers)
-        key, parent = shared.pop("idempotency-key", ""), shared.pop("traceparent", "")
+        method, common = self._prepare(operation, request, headers)
+        key, parent = common.pop("idempotency-key", ""), common.pop("traceparent", "")
         # A large request would hold up the others, and one over the server's limit would end their stream.
-        lane = self._lane(tuple(shared.items())) if request.ByteSize() < MULTIPLEX_FRAME_BYTES else None
-        if lane is None:
+        shared = self._stream_for(tuple(common.items())) if request.ByteSize() < MULTIPLEX_FRAME_BYTES else None
+        if shared is None:
             return await super().call(operation, request, headers, timeout)
         body = method.request.write(request)
-        waiter = lane.send(Request(method=operation.name, body=body, idempotency_key=key, traceparent=parent))
+        waiter = shared.send(Request(method=operation.name, body=body, idempotency_key=key, traceparent=parent))
         reply = await (waiter if timeout is None else asyncio.wait_for(waiter, timeout))
         try:
             if not reply.status:
@@ -112,17 +112,17 @@ class MultiplexTransport(GrpcTransport):
         failure.challenge = next(iter(reply.challenges), "")
         raise failure
 
-    def _lane(self, metadata: tuple[tuple[str, str], ...]) -> _Lane | None:
-        lane = self._lanes.get(metadata)
-        if lane is None or not lane.open:
-            self._lanes = {key: each for key, each in self._lanes.items() if each.open}
-            if len(self._lanes) >= _LANES:
+    def _stream_for(self, metadata: tuple[tuple[str, str], ...]) -> _SharedStream | None:
+        shared = self._streams.get(metadata)
+        if shared is None or not shared.open:
+            self._streams = {key: each for key, each in self._streams.items() if each.open}
+            if len(self._streams) >= _MAX_SHARED_STREAMS:
                 return None
             stream = self._carry(metadata=metadata)
-            lane = self._lanes[metadata] = _Lane(stream, lambda error: self._failure(error, None))
-            self._readers.add(lane.reading)
-            lane.reading.add_done_callback(self._readers.discard)
-        return lane if len(lane.waiting) < MULTIPLEX_CALLS else None
+            shared = self._streams[metadata] = _SharedStream(stream, lambda error: self._failure(error, None))
+            self._readers.add(shared.reading)
+            shared.reading.add_done_callback(self._readers.discard)
+        return shared if len(shared.waiting) < MULTIPLEX_CALLS else None
 
     async def close(self) -> None:
         await super().close()

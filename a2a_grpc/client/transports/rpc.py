@@ -37,10 +37,10 @@ class GrpcTransport(Transport):
             ("grpc.initial_reconnect_backoff_ms", 100),
             ("grpc.max_reconnect_backoff_ms", 1000),
             ("grpc.min_reconnect_backoff_ms", int(CONNECT_SECONDS * 1000)),  # despite its name, the time to connect
-            ("grpc.enable_http_proxy", int(not is_loopback(self.place.host))),
+            ("grpc.enable_http_proxy", int(not is_loopback(self.origin.host))),
         ]
-        target = f"dns:///{self.place}"  # so that a host named `unix` is only a host
-        if self.place.secure:
+        target = f"dns:///{self.origin}"  # so that a host named `unix` is only a host
+        if self.origin.secure:
             self._channel = grpc.aio.secure_channel(target, grpc.ssl_channel_credentials(*network.pems()), options)
         else:
             self._channel = grpc.aio.insecure_channel(target, options)
@@ -86,7 +86,7 @@ class GrpcTransport(Transport):
         """grpc reports a closed channel as a cancellation, which would end the caller's task without a word."""
         task = asyncio.current_task()
         if task and not task.cancelling():
-            return RemoteError(f"the connection to {self.place} was closed", "UNAVAILABLE")
+            return RemoteError(f"the connection to {self.origin} was closed", "UNAVAILABLE")
         return error
 
     def _failure(self, error: grpc.aio.AioRpcError, deadline: float | None) -> Exception:
@@ -98,11 +98,11 @@ class GrpcTransport(Transport):
         if status == "UNAVAILABLE" and down and _NOT_CONNECTED.match(message):
             cause = message.rpartition("last error: ")[2]
             if re.search("(?i)certificate|SSL_ERROR|(ssl|tls) handshake", cause):
-                return RemoteError(f"TLS with {self.place} failed: {cause}", "TLS_FAILED", sent=False)
+                return RemoteError(f"TLS with {self.origin} failed: {cause}", "TLS_FAILED", sent=False)
             if "http1.x server" in cause:
-                cause = f"it does not speak gRPC; try http://{self.place}"
+                cause = f"it does not speak gRPC; try http://{self.origin}"
             cause = "nothing is listening there" if "refused" in cause else cause
-            return RemoteError(f"cannot connect to {self.place}: {cause}", "UNAVAILABLE", sent=False)
+            return RemoteError(f"cannot connect to {self.origin}: {cause}", "UNAVAILABLE", sent=False)
         trailers: Any = error.trailing_metadata() or grpc.aio.Metadata()
         failure = read_grpc_error(status, message, trailers.get("grpc-status-details-bin") or b"")
         failure.challenge = trailers.get("www-authenticate") or ""

@@ -9,8 +9,8 @@ from time import monotonic
 from typing import Any
 
 from a2a_grpc import types as pb
-from a2a_grpc.client.credentials import ClientCredentials, Credentials, Headers, checked, headers_for
-from a2a_grpc.client.network import Network, Place
+from a2a_grpc.client.credentials import ClientCredentials, Credentials, Headers, checked_headers, headers_for
+from a2a_grpc.client.network import Network, Origin
 from a2a_grpc.client.transports import Transport, open_transport
 from a2a_grpc.client.transports.files import SPOILS_FILES, FileGuard
 from a2a_grpc.errors import CallTimeout, RemoteError
@@ -49,10 +49,20 @@ class Settings:
     wait_for_ready: bool
 
 
-class Effort:
+class ClientCall:
     """What one call by the user may spend, across all the requests that it takes."""
 
-    __slots__ = ("credentials", "deadline", "failures", "headers", "renewed", "secret", "sent", "settings", "task_id")
+    __slots__ = (
+        "credentials",
+        "deadline",
+        "failures",
+        "has_credentials",
+        "headers",
+        "renewed",
+        "sent",
+        "settings",
+        "task_id",
+    )
 
     def __init__(self, settings: Settings, options: Mapping[str, Any], task_id: str = "") -> None:
         self.settings, self.task_id = settings, task_id
@@ -60,8 +70,8 @@ class Effort:
         if self.credentials is None:
             self.credentials = settings.credentials
         extra = options.get("headers")
-        self.headers = settings.headers | checked(extra) if extra else settings.headers.copy()
-        self.secret = bool(self.credentials or (self.headers and any(map(is_secret, self.headers))))
+        self.headers = settings.headers | checked_headers(extra) if extra else settings.headers.copy()
+        self.has_credentials = bool(self.credentials or (self.headers and any(map(is_secret, self.headers))))
         self.headers |= trace_headers()
         timeout = options.get("timeout", settings.timeout)
         self.deadline: float | None = monotonic() + timeout if timeout is not None and timeout < _FOREVER else None
@@ -76,8 +86,8 @@ class Effort:
             raise CallTimeout(self.task_id)
         return left
 
-    async def signed_headers(self, place: Place) -> Headers:
-        self.settings.network.check_private(place)
+    async def headers_with_credentials(self, origin: Origin) -> Headers:
+        self.settings.network.check_private(origin)
         if not self.credentials:
             return self.headers
         async with asyncio.timeout(self.remaining()):
@@ -104,7 +114,7 @@ class Effort:
         await self.pause(self.failures - 1, wait)
 
 
-class Link:
+class RemoteAgent:
     def __init__(
         self, card: pb.AgentCard | None, interfaces: Sequence[pb.AgentInterface], settings: Settings, pinned: bool
     ) -> None:
@@ -114,15 +124,15 @@ class Link:
         promised = {extension.uri: extension.params for extension in card.capabilities.extensions} if card else {}
         self.deduplicates = IDEMPOTENCY_EXTENSION in promised
         self.repeats_cost_nothing = self.deduplicates and REPLY_HOOK_PARAM not in promised[IDEMPOTENCY_EXTENSION]
-        self.subscribes_exactly = EXACT_SUBSCRIPTION_EXTENSION in promised
+        self.is_ours = EXACT_SUBSCRIPTION_EXTENSION in promised
         self.answers_in_history = _LANGGRAPH_EXTENSION in promised
         # An agent that deduplicates needs no key from a caller that it has authenticated.
         self.retries_need_key = self.deduplicates and not (card and card.security_requirements)
         # Only our own server is known to stream just what it would return. Multiplexed calls must stay unary.
         multiplexed = interfaces[0].protocol_binding == MULTIPLEX
-        self.streams_like_it_blocks = self.streams and self.subscribes_exactly and not multiplexed
+        self.streams_like_it_blocks = self.streams and self.is_ours and not multiplexed
         # Our own server keeps to the schema, and a user who names the binding, or a gRPC address, knows the server.
-        self._guards_files = self.has_card and not (pinned or self.subscribes_exactly)
+        self._guards_files = self.has_card and not (pinned or self.is_ours)
         self.closed = False
         self._interfaces = interfaces
         self._opened: dict[int, Transport] = {}
@@ -139,35 +149,35 @@ class Link:
             self._opened[position] = FileGuard(transport) if spoils and self._guards_files else transport
         self._transport = self._opened[position]
 
-    async def call(self, operation: Operation, request: Any, effort: Effort, *, repeatable: bool = True) -> Any:
+    async def request(self, operation: Operation, request: Any, call: ClientCall, *, repeatable: bool = True) -> Any:
         """The response. For a stream, its first event and an iterator of the rest, which the caller must close."""
         while True:
             if self.closed:
                 raise RuntimeError("the client is closed")
             if not self._answered and (probe := self._pending_probe()):
-                await asyncio.wait([probe], timeout=effort.remaining())
+                await asyncio.wait([probe], timeout=call.remaining())
                 continue
-            transport, position, headers = self._transport, self._position, effort.headers
+            transport, position, headers = self._transport, self._position, call.headers
             if self._tenant:
                 request.tenant = self._tenant
             try:
-                if effort.secret:
-                    headers = await effort.signed_headers(transport.place)
+                if call.has_credentials:
+                    headers = await call.headers_with_credentials(transport.origin)
                 if operation.response is pb.StreamResponse:
-                    events = transport.stream(operation, request, headers, effort.remaining())
+                    events = transport.stream(operation, request, headers, call.remaining())
                     if (first := await anext(events, None)) is None:
                         raise RemoteError("the stream ended before its first event", "UNAVAILABLE")
                     result: Any = first, events
                 else:
-                    result = await transport.call(operation, request, headers, effort.remaining())
+                    result = await transport.call(operation, request, headers, call.remaining())
             except TimeoutError:
-                raise CallTimeout(effort.task_id) from None
+                raise CallTimeout(call.task_id) from None
             except RemoteError as error:
-                if not (_renews(error, effort, headers) or self._moves_on(error, position)):
+                if not (_renews(error, call, headers) or self._moves_on(error, position)):
                     self._answered = self._answered or error.sent
-                    await effort.back_off(error, repeatable=repeatable, known=self._answered)
+                    await call.back_off(error, repeatable=repeatable, known=self._answered)
             else:
-                self._answered, effort.renewed = True, False
+                self._answered, call.renewed = True, False
                 return result
 
     def _pending_probe(self) -> asyncio.Task[None] | None:
@@ -190,7 +200,7 @@ class Link:
         """Until one has answered, an interface that cannot be reached gives way to the card's next."""
         following = (position + 1) % len(self._interfaces)
         # A bare gRPC address may have no TLS after all, but a failed handshake never leads to clear text.
-        misjudged = error.reason == "TLS_FAILED" and Place.parse(self._interfaces[following].url).secure
+        misjudged = error.reason == "TLS_FAILED" and Origin.parse(self._interfaces[following].url).secure
         if self._answered or error.sent or not (error.transient or misjudged):
             return False
         if position == self._position:
@@ -206,11 +216,11 @@ class Link:
             await transport.close()
 
 
-def _renews(error: RemoteError, effort: Effort, headers: Headers) -> bool:
+def _renews(error: RemoteError, call: ClientCall, headers: Headers) -> bool:
     """A token may be revoked before it expires, so a refused one is replaced, once."""
-    credentials = effort.credentials
+    credentials = call.credentials
     if error.reason == "UNAUTHENTICATED" and error.sent and isinstance(credentials, ClientCredentials):
         credentials.refused(headers)
-        first, effort.renewed = not effort.renewed, True
+        first, call.renewed = not call.renewed, True
         return first
     return False

@@ -10,7 +10,7 @@ import aiohttp
 from yarl import URL
 
 from a2a_grpc.auth.network import is_loopback
-from a2a_grpc.client.network import Network, Place
+from a2a_grpc.client.network import Network, Origin
 from a2a_grpc.errors import A2AError, ConfigurationError, RemoteError
 from a2a_grpc.limits import CONNECT_SECONDS, MAX_REDIRECTS
 from a2a_grpc.protocol.wire.protojson import loads
@@ -20,7 +20,7 @@ _NOT_CONNECTED = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, 
 _REDIRECTS = frozenset({301, 302, 303, 307, 308})
 
 
-class Web:
+class HttpSession:
     """Its methods raise only RemoteError, or TimeoutError when the given time is up."""
 
     def __init__(self, network: Network) -> None:
@@ -117,7 +117,7 @@ def failure(error: aiohttp.ClientError, url: URL) -> RemoteError:
 def _redirected(url: URL, response: aiohttp.ClientResponse) -> URL:
     try:
         target = url.join(URL(response.headers["location"]))
-        here, there = Place.parse(str(url)), Place.parse(str(target))
+        here, there = Origin.parse(str(url)), Origin.parse(str(target))
     except (KeyError, ValueError, ConfigurationError):
         raise RemoteError(f"{url.origin()} redirects to no valid URL", "INVALID_AGENT_RESPONSE") from None
     repeatable = response.method == "GET" or response.status >= 307
