@@ -60,6 +60,9 @@ def send_request(
         check_names(options, SendOptions.__optional_keys__)
         _configure(request, options)
     call.task_id = message.task_id
+    if own_id and message.task_id and remote.is_ours and not given_key:
+        # The agent knows a repeat by its whole content, and the task implies its context. Other servers need both.
+        message.context_id = ""
     if given_key:
         call.headers |= checked_headers({"idempotency-key": key})
     elif not own_id:

@@ -49,6 +49,17 @@ async def test_an_authenticated_callers_own_id_runs_once(serve, sqlite_url, targ
     assert runs == ["pay 5", "pay 6", "ask", "7"]
 
 
+@pytest.mark.parametrize("durable", [False, True], ids=["memory", "sqlite"])
+async def test_an_answer_runs_once_however_its_task_is_named(serve, sqlite_url, durable):
+    server = await serve(till(runs := [], Bearer({"alice": TOKEN})), sqlite_url if durable else "memory")
+    async with connect(server.http_url, credentials=TOKEN) as client:
+        asked = await client.send("ask")
+        await asked.reply(payment("ask"))
+        await client.send(payment("ask"), task_id=asked.task_id)
+        await client.send(payment("ask"), task_id=asked.task_id, context_id=asked.context_id)
+    assert runs == ["ask", "ask"]
+
+
 @pytest.mark.parametrize("token", [TOKEN, None], ids=["authenticated", "anonymous"])
 async def test_a_message_with_its_own_id_is_retried_safely(serve, sqlite_url, token):
     server = await serve(till(runs := [], *([Bearer({"alice": token})] if token else [])), sqlite_url)
