@@ -1,7 +1,5 @@
 """Builds a task from its events, and works out what a later snapshot adds to it."""
 
-from collections.abc import KeysView
-
 from a2a_grpc import types as pb
 from a2a_grpc.errors import RemoteError
 from a2a_grpc.protocol.fold import GrowingArtifact
@@ -10,40 +8,51 @@ from a2a_grpc.protocol.records import is_plain_text
 
 
 class Assembly:
-    __slots__ = ("_artifacts", "_rest", "chunk", "context_id", "message", "status", "task_id")
+    """The task so far. A `guarded` one is another server's, and does not let an empty chunk erase output unnoticed."""
 
-    def __init__(self, known: pb.Task | None = None) -> None:
+    __slots__ = ("_rest", "artifacts", "chunk", "context_id", "emptied", "guarded", "message", "status", "task_id")
+
+    def __init__(self, known: pb.Task | None = None, *, guarded: bool = False) -> None:
+        self.guarded = guarded
+        self.emptied: set[str] = set()  # artifacts whose content an update replaced with nothing
         self.task_id = self.context_id = ""
         self.status = pb.TaskStatus()
         self.message: pb.Message | None = None  # a direct reply, in place of a task
         # The artifact id and text of the event just taken in, if it only adds text. It spares a second reading.
         self.chunk: tuple[str, str] | None = None
-        self._artifacts: dict[str, GrowingArtifact] = {}
+        self.artifacts: dict[str, GrowingArtifact] = {}
         self._rest = pb.Task()  # metadata, and history as of the last snapshot
         if known is not None:
             self.catch_up(known)
 
-    @property
-    def artifact_ids(self) -> KeysView[str]:
-        return self._artifacts.keys()
+    def may_shrink(self, artifact_id: str) -> bool:
+        """Our own server takes output back after a retry. Without a card, it is known by how it names artifacts."""
+        return not self.guarded or artifact_id.startswith(f"{self.task_id}.")
+
+    def artifact(self, artifact_id: str) -> pb.Artifact:
+        """Empty if there is none."""
+        held = pb.Artifact()
+        if growing := self.artifacts.get(artifact_id):
+            growing.write(artifact_id, held)
+        return held
 
     def task(self) -> pb.Task:
         task = pb.Task(id=self.task_id, context_id=self.context_id, status=self.status)
         task.MergeFrom(self._rest)
-        for artifact_id, artifact in self._artifacts.items():
+        for artifact_id, artifact in self.artifacts.items():
             artifact.write(artifact_id, task.artifacts.add())
         return task
 
     def add_output(self, update: pb.TaskArtifactUpdateEvent) -> None:
         artifact = update.artifact
         artifact_id, self.chunk = artifact.artifact_id, None
-        growing = self._artifacts.get(artifact_id)
-        if growing is None or not update.append:
+        growing = self.artifacts.get(artifact_id)
+        if growing is None or not (update.append or self._only_closes(update)):
             if growing and not artifact_id:
                 raise invalid_response("artifacts without ids, which may add to or replace one another")
             self._check_ids(update)
             update.append = False  # some agents mark their first chunk too
-            growing = self._artifacts[artifact_id] = GrowingArtifact([])
+            growing = self.artifacts[artifact_id] = GrowingArtifact([])
             growing.add(artifact, append=False)
             return
         parts = artifact.parts
@@ -53,6 +62,22 @@ class Assembly:
             self.chunk = artifact_id, text
         else:
             growing.add(artifact, append=True)
+
+    def _only_closes(self, update: pb.TaskArtifactUpdateEvent) -> bool:
+        """Some agents end an artifact with an empty last chunk, and forget to mark it as an append."""
+        artifact_id = update.artifact.artifact_id
+        if not self.may_shrink(artifact_id) and is_empty(update.artifact) and not is_empty(self.artifact(artifact_id)):
+            update.append = update.last_chunk
+            self.emptied.add(artifact_id)
+        return update.append
+
+    def remove(self, artifact_id: str) -> pb.StreamResponse:
+        """No event removes an artifact, so the one that tells of this empties it."""
+        del self.artifacts[artifact_id]
+        self.emptied.discard(artifact_id)
+        empty = pb.Artifact(artifact_id=artifact_id, parts=[pb.Part(text="")])
+        update = pb.TaskArtifactUpdateEvent(task_id=self.task_id, context_id=self.context_id, artifact=empty)
+        return pb.StreamResponse(artifact_update=update)
 
     def add_status(self, update: pb.TaskStatusUpdateEvent) -> None:
         self._check_ids(update)
@@ -85,6 +110,7 @@ class Assembly:
             if update := self._difference(artifact):
                 update.task_id, update.context_id = self.task_id, self.context_id
                 self.add_output(update)
+                self.emptied.discard(artifact.artifact_id)
                 events.append(pb.StreamResponse(artifact_update=update))
         self.chunk = None
         return events
@@ -92,8 +118,8 @@ class Assembly:
     def _difference(self, artifact: pb.Artifact) -> pb.TaskArtifactUpdateEvent | None:
         """By content and not by parts, because a server may store chunks joined or apart."""
         update = pb.TaskArtifactUpdateEvent(artifact=artifact)
-        if growing := self._artifacts.get(artifact.artifact_id):
-            growing.write(artifact.artifact_id, held := pb.Artifact())
+        if artifact.artifact_id in self.artifacts:
+            held = self.artifact(artifact.artifact_id)
             before, after, header = comparable(held.parts), comparable(artifact.parts), _header(artifact)
             if before == after and _header(held) == header:
                 return None
@@ -113,6 +139,10 @@ def _header(*appended: pb.Artifact) -> pb.Artifact | None:
     return growing.header
 
 
+def is_empty(artifact: pb.Artifact) -> bool:
+    return not any(part.text or part.WhichOneof("content") not in (None, "text") for part in artifact.parts)
+
+
 def is_news(status: pb.TaskStatus, known: pb.TaskStatus) -> bool:
     """Some servers stamp the event and the stored task separately, or store no message, and neither is a change."""
     if status.state != known.state:
@@ -121,5 +151,5 @@ def is_news(status: pb.TaskStatus, known: pb.TaskStatus) -> bool:
     return status.HasField("message") and (said.message_id != before.message_id or said.parts != before.parts)
 
 
-def invalid_response(what: str) -> RemoteError:
-    return RemoteError(f"the agent sent {what}", "INVALID_AGENT_RESPONSE")
+def invalid_response(what: str, task_id: str = "") -> RemoteError:
+    return RemoteError(f"the agent sent {what}", "INVALID_AGENT_RESPONSE", task_id=task_id)

@@ -7,20 +7,21 @@ from typing import Any, Self, Unpack
 
 from a2a_grpc import types as pb
 from a2a_grpc.client import runs
+from a2a_grpc.client.answers import checked_task, read_task, with_history_answer, with_langgraph_answer
+from a2a_grpc.client.assembly import invalid_response
 from a2a_grpc.client.credentials import checked_headers
 from a2a_grpc.client.discovery import Target, check_target, choose_interfaces, find_card
-from a2a_grpc.client.following import read_task
-from a2a_grpc.client.interpreter import checked_task
-from a2a_grpc.client.langgraph import with_answer
 from a2a_grpc.client.network import FilePath, Network
 from a2a_grpc.client.options import CallOptions, SendOptions, check_names, webhook_config
 from a2a_grpc.client.remote import ClientCall, RemoteAgent, Settings
 from a2a_grpc.client.runs import Run, Stream
-from a2a_grpc.errors import ConfigurationError, RemoteError, UntrustedCard
+from a2a_grpc.errors import ConfigurationError, UntrustedCard
 from a2a_grpc.limits import CLIENT_RETRIES, MAX_REPLY_BYTES
 from a2a_grpc.protocol.ids import new_id
 from a2a_grpc.protocol.values import as_list
 from a2a_grpc.protocol.wire.operations import OPERATIONS
+
+_MAX_FRUITLESS_PAGES = 100
 
 
 class ConnectOptions(CallOptions, total=False):
@@ -126,7 +127,8 @@ class Client:
     async def get(self, task_id: str, *, history_length: int | None = None, **options: Unpack[CallOptions]) -> Run:
         """The task as it stands. Unlike a send, it does not raise for one that failed."""
         request = pb.GetTaskRequest(id=task_id, history_length=history_length)
-        return Run(self.remote, options, await read_task(self.remote, request, self._new_call(options, task_id)))
+        task = await read_task(self.remote, request, self._new_call(options, task_id))
+        return Run(self.remote, options, task if self.remote.is_ours else with_history_answer(task))
 
     async def cancel(self, task_id: str, **options: Unpack[CallOptions]) -> Run:
         return await runs.cancel(self.remote, task_id, options)
@@ -151,14 +153,11 @@ class Client:
             history_length=history_length,
             page_size=page_size,
         )
-        given = set()  # a task that changes meanwhile may be on several pages
-        async for page in self._pages("ListTasks", request, options):
-            for task in map(checked_task, page.tasks):
-                if task.id not in given:
-                    given.add(task.id)
-                    if artifacts:
-                        await with_answer(self.remote, task, self._new_call(options, task.id))
-                    yield Run(self.remote, options, task)
+        async for task in self._listed("ListTasks", request, "tasks", options):
+            checked_task(task)
+            if artifacts and not self.remote.is_ours:
+                with_history_answer(await with_langgraph_answer(self.remote, task, self._new_call(options, task.id)))
+            yield Run(self.remote, options, task)
 
     async def add_webhook(
         self, task_id: str, webhook: str | pb.TaskPushNotificationConfig, **options: Unpack[CallOptions]
@@ -175,8 +174,7 @@ class Client:
 
     async def webhooks(self, task_id: str, **options: Unpack[CallOptions]) -> list[pb.TaskPushNotificationConfig]:
         request = pb.ListTaskPushNotificationConfigsRequest(task_id=task_id)
-        pages = self._pages("ListTaskPushNotificationConfigs", request, options)
-        return [config async for page in pages for config in page.configs]
+        return [config async for config in self._listed("ListTaskPushNotificationConfigs", request, "configs", options)]
 
     async def remove_webhook(self, task_id: str, webhook_id: str, **options: Unpack[CallOptions]) -> None:
         request = pb.DeleteTaskPushNotificationConfigRequest(task_id=task_id, id=webhook_id)
@@ -195,16 +193,20 @@ class Client:
         check_names(options)
         return ClientCall(self.settings, options, task_id)
 
-    async def _pages(self, name: str, request: Any, options: CallOptions) -> AsyncGenerator[Any, None]:
-        seen = set()
-        while True:
-            yield (page := await self._request(name, request, options))
+    async def _listed(self, name: str, request: Any, field: str, options: CallOptions) -> AsyncGenerator[Any, None]:
+        """Each item once, since one that changes meanwhile may be on several pages."""
+        given, fruitless = set(), 0
+        while fruitless < _MAX_FRUITLESS_PAGES:
+            page, fruitless = await self._request(name, request, options), fruitless + 1
+            for item in getattr(page, field):
+                if (key := (item.id, getattr(item, "url", ""))) not in given:  # a webhook may have no id
+                    given.add(key)
+                    fruitless = 0
+                    yield item
             if not page.next_page_token:
                 return
-            if page.next_page_token in seen:
-                raise RemoteError("the agent's pages go round in a circle", "INVALID_AGENT_RESPONSE")
-            seen.add(page.next_page_token)
             request.page_token = page.next_page_token
+        raise invalid_response(f"{fruitless} pages in a row with nothing new")
 
 
 def _whole_number(name: str, value: object, least: int) -> int:

@@ -1,5 +1,6 @@
 """Finds an agent's card, and chooses among its interfaces."""
 
+import asyncio
 import re
 from collections.abc import Mapping
 from time import monotonic
@@ -11,12 +12,12 @@ from a2a_grpc.client.network import Origin
 from a2a_grpc.client.remote import ClientCall, is_secret
 from a2a_grpc.client.transports.files import SPOILS_FILES
 from a2a_grpc.errors import A2AError, ConfigurationError, RemoteError, UntrustedCard
-from a2a_grpc.limits import FETCH_SECONDS, MAX_CARD_BYTES, REMEMBERED_CARDS
+from a2a_grpc.limits import FETCH_SECONDS, MAX_CARD_BYTES, REMEMBERED_CARDS, SILENT_INTERFACE_SECONDS
 from a2a_grpc.protocol.wire.cards import read_card, write_card
 from a2a_grpc.protocol.wire.dialects import DIALECTS, GRPC, JSONRPC, REST
 from a2a_grpc.protocol.wire.failures import read_json_error, read_seconds
 from a2a_grpc.protocol.wire.multiplex import MULTIPLEX
-from a2a_grpc.protocol.wire.operations import CURRENT, LEGACY, VERSIONS
+from a2a_grpc.protocol.wire.operations import CURRENT, VERSIONS
 
 # A URL, or a card as a message or as its JSON document.
 Target: TypeAlias = str | pb.AgentCard | Mapping[str, Any]
@@ -84,32 +85,48 @@ async def find_card(target: Target, call: ClientCall, trusted: Any) -> pb.AgentC
 async def _fetch(url: str, call: ClientCall) -> Any:
     parts = urlsplit(url)._replace(fragment="")
     path = parts.path.rstrip("/")
-    places = [parts.geturl()] if path else []
+    urls = [parts.geturl()] if path else []
     if not path.endswith(".json"):
         current, old = (
             parts._replace(path=f"{path}/.well-known/{name}.json").geturl() for name in ("agent-card", "agent")
         )
-        places = [current, *places, old]
-    refusals = []
-    for origin in places:
-        try:
-            if (document := await _download_with_retries(origin, call)) is not None:
-                return document
-        except RemoteError as error:
-            if error.transient or not error.sent:  # the host's trouble, and not this path's
-                raise
-            refusals.append(error)
-    if refusals:
-        raise next((each for each in refusals if each.reason == "UNAUTHENTICATED"), refusals[0])
-    raise RemoteError(f"there is no agent card at {places[0].partition('?')[0]}", "NOT_FOUND", sent=False)
-
-
-async def _download_with_retries(url: str, call: ClientCall) -> Any:
+        urls = [current, *urls, old]
     while True:
         try:
-            return await _download(url, call)
+            return await _search(urls, call)
         except RemoteError as error:
             await call.back_off(error, repeatable=True, known=False)
+
+
+async def _search(urls: list[str], call: ClientCall) -> Any:
+    """Asks each in turn. A silent one stays asked while the next is, because a host may take long to wake."""
+    asked: list[asyncio.Task[Any]] = []
+    pending: set[asyncio.Task[Any]] = set()
+    try:
+        while (more := len(asked) < len(urls)) or pending:
+            if more:
+                asked.append(asyncio.create_task(_download(urls[len(asked)], call)))
+                pending.add(asked[-1])
+            _, pending = await asyncio.wait(pending, timeout=SILENT_INTERFACE_SECONDS, return_when="FIRST_COMPLETED")
+            for download in asked:
+                if download.done() and not download.exception() and _names_an_interface(download.result() or {}):
+                    return download.result()
+    finally:
+        for download in pending:
+            download.cancel()
+        outcomes = await asyncio.gather(*asked, return_exceptions=True)
+    absent = RemoteError(f"there is no agent card at {urls[0].partition('?')[0]}", "NOT_FOUND", sent=False)
+    best = min([*filter(None, outcomes), absent], key=_rank)
+    if isinstance(best, BaseException):
+        raise best
+    return best
+
+
+def _rank(outcome: object) -> int:
+    """First what the caller can mend or wait out, then a card without an interface, and then any other refusal."""
+    if isinstance(outcome, RemoteError):
+        return 0 if outcome.transient or outcome.reason == "UNAUTHENTICATED" else 2
+    return 0 if isinstance(outcome, BaseException) else 1
 
 
 async def _download(url: str, call: ClientCall) -> Any:
@@ -152,6 +169,10 @@ def _is_card(document: object) -> bool:
     return isinstance(document, dict) and not _CARD_FIELDS.isdisjoint(document)
 
 
+def _names_an_interface(card: Mapping[str, Any]) -> bool:
+    return "supportedInterfaces" in card or "supported_interfaces" in card or {"name", "url"} <= card.keys()
+
+
 def _remember(key: object, document: Any, headers: Mapping[str, str], validators: dict[str, str]) -> None:
     control = headers.get("cache-control", "").lower()
     if "no-store" in control:
@@ -172,7 +193,7 @@ def _remember(key: object, document: Any, headers: Mapping[str, str], validators
 def choose_interfaces(
     card: pb.AgentCard | None, source: str, binding: str | None, version: str | None, call: ClientCall
 ) -> list[pb.AgentInterface]:
-    """One usable interface of each binding, in the card's order. Their URLs all have a scheme."""
+    """The usable interfaces, in the order in which to try them. Their URLs all have a scheme."""
     bare = pb.AgentInterface(url=source, protocol_binding=GRPC, protocol_version=version or CURRENT)
     offered = card.supported_interfaces[:] if card else [bare]
     secure = any(url.lower().startswith("https:") for url in (source, *(each.url for each in offered)))
@@ -186,12 +207,14 @@ def choose_interfaces(
         complaint = f"the agent has no {asked} interface; it offers {listed[:1000] or 'none'}"
         raise RemoteError(complaint, "UNSUPPORTED_OPERATION", sent=False)
     usable = _private_enough(usable, source, call)
-    usable = [each for each in usable if _dialect(each) not in SPOILS_FILES] or usable
-    chosen: dict[str, pb.AgentInterface] = {}
-    for each in usable:
-        earlier = chosen.setdefault(each.protocol_binding, each)
-        if (earlier.protocol_version, each.protocol_version) == (LEGACY, CURRENT):
-            chosen[each.protocol_binding] = each
+    # A binding's first 1.0 interface takes the place of any 0.3 one before it, and those that spoil files go last.
+    first_current = {each.protocol_binding: each for each in reversed(usable) if each.protocol_version == CURRENT}
+    ordered = []
+    for each in sorted(usable, key=lambda each: _dialect(each) in SPOILS_FILES):
+        ordered += [first_current.get(each.protocol_binding, each), each]
+    chosen: dict[tuple[str, str], pb.AgentInterface] = {}
+    for each in ordered:
+        chosen.setdefault((each.protocol_binding, each.url), each)  # a twin at a dead address is dead too
     return list(chosen.values())
 
 

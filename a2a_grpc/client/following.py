@@ -3,13 +3,15 @@
 import asyncio
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, suppress
+from time import monotonic
 from typing import TypeAlias
 
 from a2a_grpc import types as pb
+from a2a_grpc.client.answers import only_answer, read_task
 from a2a_grpc.client.assembly import Assembly, invalid_response
-from a2a_grpc.client.interpreter import Interpreter, only_message
-from a2a_grpc.client.langgraph import with_answer
+from a2a_grpc.client.interpreter import NOT_FAILED, Interpreter
 from a2a_grpc.client.remote import ClientCall, RemoteAgent
+from a2a_grpc.client.transports import INSIDE_EVENT
 from a2a_grpc.errors import CallTimeout, RemoteError
 from a2a_grpc.limits import STREAM_END_SECONDS
 from a2a_grpc.protocol.machine import AT_REST, AUTH_REQUIRED, COMPLETED, TERMINAL
@@ -19,9 +21,10 @@ Events: TypeAlias = AsyncGenerator[pb.StreamResponse, None]
 Opened: TypeAlias = tuple[pb.StreamResponse | None, Events | None]  # a stream's first event, and the rest
 Start: TypeAlias = tuple[ClientCall, pb.SendMessageRequest | None, str]  # and the task's id, if it is known
 
-SEND, GET = OPERATIONS["SendMessage"], OPERATIONS["GetTask"]
+SEND = OPERATIONS["SendMessage"]
 _STREAM, _SUBSCRIBE = OPERATIONS["SendStreamingMessage"], OPERATIONS["SubscribeToTask"]
 _UNREADABLE = "INVALID_AGENT_RESPONSE", "TOO_LARGE"  # the agent sent something, and it was lost
+_KEEPS_NO_TASKS = "TASK_NOT_FOUND", "NOT_FOUND", "METHOD_NOT_FOUND", "UNSUPPORTED_OPERATION"
 
 
 class Follower:
@@ -31,6 +34,7 @@ class Follower:
         self._remote, self._assembly = remote, assembly
         self._rests = TERMINAL if to_end else AT_REST
         self._interpreter = Interpreter(assembly)
+        self._left_open = False  # the stream went silent after its last status, and did not close
         self._unmoved = 0  # reads that still showed a question which was answered
         # a2a-sdk 0.3 stores each event again for every subscriber, so a subscription would spoil the result.
         self._subscribes = remote.streams and (remote.interface.protocol_version != LEGACY or remote.is_ours)
@@ -40,7 +44,7 @@ class Follower:
 
         It is one generator, with hooks for its two ends, because every layer costs time for each event.
         """
-        assembly, exact, quiet = self._assembly, self._remote.is_ours, 0
+        assembly, ours, quiet = self._assembly, self._remote.is_ours, 0
         interpreter, rests = self._interpreter, self._rests
         self._call, request, task_id = begin()
         own = request is not None  # a send's own stream ends when its run does, and misses nothing
@@ -56,7 +60,8 @@ class Follower:
                 try:
                     while event is not None:
                         if event.HasField("artifact_update"):
-                            if not (own or exact):
+                            if not (own or ours):
+                                interpreter.expect(event.artifact_update)
                                 break  # the opening Task may hold this chunk already, or lack the one before
                             assembly.add_output(event.artifact_update)
                             yield event
@@ -68,7 +73,7 @@ class Follower:
                             if interpreter.is_in(rests) and not (closing or (own and state == AUTH_REQUIRED)):
                                 if not (rest and (own or state in TERMINAL)):
                                     break
-                                rest, closing = _last_events(rest), True
+                                rest, closing = self._last_events(rest), True
                         last = event
                         event = await anext(rest, None) if rest else None
                     closed_on_message = own and last is not None and last.HasField("message")
@@ -80,9 +85,9 @@ class Follower:
                 finally:
                     if rest:
                         await rest.aclose()
-                if own and interpreter.is_in(rests):
-                    if closing and not exact:
-                        for news in await self._unstreamed_output():
+                if (own or (closing and not ours)) and interpreter.is_in(rests):
+                    if not ours and (not own or self._needs_confirming()):
+                        for news in await self._confirm(required=not own):
                             yield news
                     break
                 if not own and quiet and not interpreter.is_in(rests):
@@ -97,7 +102,7 @@ class Follower:
                 if closed_on_message:  # some servers take that for the end, and leave the task running for ever
                     raise invalid_response("a Message as the last event of a task that has not ended")
                 quiet = 1 if changes else quiet + 1
-                polls = not exact and any(change.HasField("artifact_update") for change in changes)
+                polls = not ours and any(change.HasField("artifact_update") for change in changes)
                 event, rest = (None, None) if polls else await self._subscribe(task_id)
             interpreter.conclude()
         except RemoteError as error:
@@ -112,10 +117,12 @@ class Follower:
 
     async def _send(self, request: pb.SendMessageRequest, task_id: str) -> Opened:
         remote, assembly = self._remote, self._assembly
+        interpreter = self._interpreter
         if task_id and not assembly.task_id:  # to tell what the answer leads to from what was there
-            assembly.catch_up(await self._get(task_id))
+            interpreter.take_stored(await self._get(task_id))
+        interpreter.may_change_task = bool(task_id)
         if task_id and not remote.deduplicates:  # one that does takes the answer before it replies
-            self._interpreter.answered = assembly.status
+            interpreter.answered = assembly.status
         if remote.streams:
             try:
                 first, rest = await remote.request(_STREAM, request, self._call, repeatable=remote.deduplicates)
@@ -123,11 +130,12 @@ class Follower:
                 if remote.has_card or error.reason != "UNSUPPORTED_OPERATION":
                     raise
             else:
+                interpreter.in_own_stream = True
                 return await self._past_messages(first, rest) if first.HasField("message") else (first, rest)
         request.configuration.return_immediately = True
         response = await remote.request(SEND, request, self._call, repeatable=remote.deduplicates)
         if response.HasField("message"):
-            return pb.StreamResponse(message=response.message), None
+            return pb.StreamResponse(message=only_answer([response.message])), None
         return pb.StreamResponse(task=response.task), None
 
     async def _past_messages(self, first: pb.StreamResponse, rest: Events) -> Opened:
@@ -138,21 +146,62 @@ class Follower:
             if not event.HasField("message"):
                 return event, rest
             messages.append(event.message)
-        only_message(messages)
-        return first, None
+        return pb.StreamResponse(message=only_answer(messages)), None
 
-    async def _unstreamed_output(self) -> list[pb.StreamResponse]:
-        """Some agents stream only their statuses, and leave the output in the stored task."""
-        assembly = self._assembly
-        if assembly.status.state != COMPLETED or assembly.artifact_ids or not assembly.task_id:
-            return []
-        try:
-            stored = await self._get(assembly.task_id)
-        except RemoteError as error:
-            if error.transient or error.reason in _UNREADABLE:
-                raise
-            return []  # it keeps no tasks, so the stream was all there is
-        return assembly.catch_up_output(stored)
+    async def _last_events(self, rest: Events) -> Events:
+        """What follows the event at which a task rests: some agents send output, or the whole task, after it.
+
+        Only new output extends the wait. A stream that is read to its end leaves its connection for the next call.
+        """
+        patience, seen = STREAM_END_SECONDS, set()
+        async with aclosing(rest):
+            try:
+                while patience > 0:
+                    began = monotonic()
+                    async with asyncio.timeout(patience):
+                        event = await anext(rest)
+                    patience -= monotonic() - began
+                    if event.HasField("artifact_update"):
+                        mark = hash(event.SerializeToString(deterministic=True))
+                        patience = STREAM_END_SECONDS if event.artifact_update.append or mark not in seen else patience
+                        seen.add(mark)
+                    yield event
+            except StopAsyncIteration:
+                return
+            except TimeoutError as error:
+                if INSIDE_EVENT in getattr(error.__cause__, "__notes__", ()):
+                    self._interpreter.doubt = invalid_response("an event after its last status, and did not finish it")
+            except RemoteError as error:
+                if error.reason in _UNREADABLE:
+                    raise
+                self._interpreter.doubt = error
+        self._left_open = True
+
+    def _needs_confirming(self) -> bool:
+        """A send's stream is believed if it closed cleanly with output. Some agents stream only their statuses."""
+        interpreter, state = self._interpreter, self._assembly.status.state
+        in_doubt = state in NOT_FAILED and (self._left_open or interpreter.doubt is not None)
+        return in_doubt or (state == COMPLETED and not interpreter.unstored())
+
+    async def _confirm(self, *, required: bool) -> list[pb.StreamResponse]:
+        """Reads the stored task, once it has come as far as the stream."""
+        assembly, interpreter = self._assembly, self._interpreter
+        for step in range(self._call.settings.retries + 1):
+            if step:
+                await self._call.pause(step - 1)
+            try:
+                if not assembly.task_id:
+                    raise RemoteError("the agent named no task", "TASK_NOT_FOUND")
+                stored = await self._get(assembly.task_id)
+            except RemoteError as error:
+                if required or error.reason not in _KEEPS_NO_TASKS:
+                    raise
+                if interpreter.doubt:
+                    raise interpreter.doubt from None
+                return []  # it keeps no tasks, so the stream was all there is
+            if stored.status.state in TERMINAL or stored.status.state == assembly.status.state:
+                return interpreter.take_stored(stored, after_end=True)
+        raise invalid_response("a last status that its stored task does not reach")
 
     async def _subscribe(self, task_id: str) -> Opened:
         """Gives no stream where the task has to be polled."""
@@ -172,26 +221,3 @@ class Follower:
                 await rest.aclose()  # nothing says where these events join what is known
             self._subscribes = False
         return None, None
-
-
-async def read_task(remote: RemoteAgent, request: pb.GetTaskRequest, call: ClientCall) -> pb.Task:
-    return await with_answer(remote, await remote.request(GET, request, call), call)
-
-
-async def _last_events(rest: Events) -> Events:
-    """What follows the event at which a task rests: some agents send output, or the whole task, after it.
-
-    A stream that is read to its end also leaves its connection for the next call.
-    """
-    async with aclosing(rest):
-        while True:
-            try:
-                async with asyncio.timeout(STREAM_END_SECONDS):
-                    event = await anext(rest)
-            except (StopAsyncIteration, TimeoutError):
-                return
-            except RemoteError as error:
-                if error.reason in _UNREADABLE:
-                    raise
-                return
-            yield event

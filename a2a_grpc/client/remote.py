@@ -125,7 +125,7 @@ class RemoteAgent:
         self.deduplicates = IDEMPOTENCY_EXTENSION in promised
         self.repeats_cost_nothing = self.deduplicates and REPLY_HOOK_PARAM not in promised[IDEMPOTENCY_EXTENSION]
         self.is_ours = EXACT_SUBSCRIPTION_EXTENSION in promised
-        self.answers_in_history = _LANGGRAPH_EXTENSION in promised
+        self.is_langgraph = _LANGGRAPH_EXTENSION in promised
         # An agent that deduplicates needs no key from a caller that it has authenticated.
         self.retries_need_key = self.deduplicates and not (card and card.security_requirements)
         # Only our own server is known to stream just what it would return. Multiplexed calls must stay unary.
@@ -193,8 +193,9 @@ class RemoteAgent:
         try:
             async with asyncio.timeout(SILENT_INTERFACE_SECONDS):
                 await self._opened[position].probe()
-        except TimeoutError:
-            self._use(position + 1)
+        except (TimeoutError, RemoteError) as error:
+            if getattr(error, "sent", True):  # a failure to connect is for `_moves_on` to judge
+                self._use(position + 1)
 
     def _moves_on(self, error: RemoteError, position: int) -> bool:
         """Until one has answered, an interface that cannot be reached gives way to the card's next."""

@@ -9,9 +9,9 @@ from typing import Any, Self, Unpack
 
 from a2a_grpc import types as pb
 from a2a_grpc.agent.content import File, data_of, files_of, text_of
+from a2a_grpc.client.answers import checked_task, only_answer, read_task, with_history_answer
 from a2a_grpc.client.assembly import Assembly
-from a2a_grpc.client.following import GET, SEND, Events, Follower, Start
-from a2a_grpc.client.interpreter import checked_task
+from a2a_grpc.client.following import SEND, Events, Follower, Start
 from a2a_grpc.client.options import CallOptions, SendOptions, call_options, check_names, send_request
 from a2a_grpc.client.remote import ClientCall, RemoteAgent
 from a2a_grpc.errors import RemoteError, TaskCanceled, TaskFailed, TaskRejected
@@ -185,7 +185,10 @@ class Stream(Run):
         to_end: bool = False,
     ) -> None:
         self._remote, self._options, self._content, self._to_end = remote, options, content, to_end
-        self._assembly, self._task_id = Assembly(known if known and known.id else None), task_id
+        self._assembly, self._task_id = (
+            Assembly(known if known and known.id else None, guarded=not remote.is_ours),
+            task_id,
+        )
         self._events: Events | None = None
         self._finished = False
 
@@ -328,11 +331,11 @@ async def _send(
     task = response.task
     state = task.status.state
     if state == machine.COMPLETED:
-        return Run(remote, options, task)
+        return Run(remote, options, task if remote.is_ours else with_history_answer(task))
     if response.HasField("message"):
-        return Run(remote, options, task, response.message)
+        return Run(remote, options, task, only_answer([response.message]))
     if wait and checked_task(task).status.state not in machine.AT_REST:
-        return await _until_rest(remote, options, Assembly(task), (call, None, task.id))
+        return await _until_rest(remote, options, Assembly(task, guarded=not remote.is_ours), (call, None, task.id))
     return Run(remote, options, checked_task(task)).check()
 
 
@@ -352,7 +355,7 @@ async def cancel(remote: RemoteAgent, task_id: str, options: CallOptions) -> Run
     except RemoteError as error:
         if not call.failures or error.transient:
             raise
-        task = await remote.request(GET, pb.GetTaskRequest(id=task_id), call)  # a try whose reply was lost may have won
+        task = await read_task(remote, pb.GetTaskRequest(id=task_id), call)  # a try whose reply was lost may have won
         if task.status.state != machine.CANCELED:
             raise
-    return Run(remote, options, checked_task(task))
+    return Run(remote, options, checked_task(task, task_id))

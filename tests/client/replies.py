@@ -4,6 +4,8 @@ import json
 
 from a2a_grpc import types as pb
 
+CUT = object()  # in a scripted stream, where the connection breaks
+
 
 def card_for(url, binding="JSONRPC", version="1.0"):
     interface = pb.AgentInterface(url=url, protocol_binding=binding, protocol_version=version)
@@ -21,6 +23,22 @@ def task(state, *chunks, question=None):
 
 def chunk(text):
     return {"artifactUpdate": {"artifact": {"artifactId": "a", "parts": [{"text": text}]}, "append": True}}
+
+
+def said(text):
+    return {"messageId": text, "role": "ROLE_AGENT", "parts": [{"text": text}]}
+
+
+def message(text):
+    return {"message": said(text)}
+
+
+def status(state, text=None, task_id="t"):
+    return {"statusUpdate": {"taskId": task_id, "status": task(state, question=text)["status"]}}
+
+
+def output(*parts, artifact_id="a", **flags):
+    return {"artifactUpdate": {"taskId": "t", "artifact": {"artifactId": artifact_id, "parts": list(parts)}, **flags}}
 
 
 def framed(event):

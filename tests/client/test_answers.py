@@ -10,28 +10,12 @@ from a2a_grpc import Artifact, File, RemoteError, TaskFailed, connect
 from a2a_grpc import types as pb
 from a2a_grpc.client.assembly import Assembly
 from a2a_grpc.protocol.wire.operations import SERVICE_NAME
-from tests.client.replies import card_for, chunk, framed, task
+from tests.client.replies import card_for, chunk, framed, message, output, said, status, task
 from tests.support.tasks import eventually
 
 OPENING = {"task": task("WORKING")}
 NOTE_ONLY = task("COMPLETED", question="All done")
 OLD_FILE = {"kind": "file", "file": {"bytes": "AP8=", "name": "a.bin"}}
-
-
-def said(text):
-    return {"messageId": text, "role": "ROLE_AGENT", "parts": [{"text": text}]}
-
-
-def message(text):
-    return {"message": said(text)}
-
-
-def status(state, text=None, task_id="t"):
-    return {"statusUpdate": {"taskId": task_id, "status": task(state, question=text)["status"]}}
-
-
-def output(*parts, artifact_id="a"):
-    return {"artifactUpdate": {"taskId": "t", "artifact": {"artifactId": artifact_id, "parts": list(parts)}}}
 
 
 def bare(event, **tag):

@@ -8,7 +8,9 @@ from aiohttp import web
 
 from a2a_grpc import ConfigurationError, RemoteError, Tls, connect
 from a2a_grpc.auth.tls import Certificates
+from a2a_grpc.client.transports.http import HttpTransport
 from a2a_grpc.protocol.wire.cards import write_card
+from tests.client.replies import card_for
 from tests.client.script import agent as script
 from tests.trust.authority import Authority
 
@@ -20,7 +22,7 @@ def silent_port(stack):
     return f"127.0.0.1:{held.getsockname()[1]}"
 
 
-@pytest.mark.parametrize("elsewhere", [200, 400, 401, 403, 404, 500])
+@pytest.mark.parametrize("elsewhere", [200, 400, 401, 403, 404, 500, 503])
 @pytest.mark.parametrize(
     ("target", "path"),
     [("", "/.well-known/agent.json"), ("/a", "/a/.well-known/agent.json"), ("/cards/7", "/cards/7")],
@@ -33,6 +35,29 @@ async def test_a_card_is_found_whatever_other_paths_answer(website, target, path
 
     async with connect(await website(page) + target) as client:
         assert client.card.name == "Here"
+
+
+@pytest.mark.parametrize("first", ["silent", "unrelated", "slow"])
+async def test_the_search_goes_past_an_address_without_giving_it_up(website, first):
+    async def page(request):
+        is_first = request.path.endswith("agent-card.json")
+        if is_first and first != "unrelated":
+            await asyncio.sleep(2.3 if first == "slow" else 20)
+        if is_first == (first == "slow"):
+            return web.json_response({"name": "Here", "url": str(request.url.origin())})
+        return web.json_response({"name": "my-api", "version": "1"})
+
+    async with connect(await website(page), timeout=8) as client:
+        assert client.card.name == "Here"
+
+
+async def test_a_card_is_asked_for_again_while_its_host_is_unavailable(website):
+    statuses = [503, 404, 200, 404]
+
+    async def page(request):
+        return web.json_response({"name": "No interface"}, status=statuses.pop(0))
+
+    assert (await connect(await website(page)).read_card()).name == "No interface"
 
 
 @pytest.mark.parametrize(("own", "reason"), [(401, "UNAUTHENTICATED"), (404, "PERMISSION_DENIED")])
@@ -56,7 +81,30 @@ async def test_the_cards_first_interface_is_used_unless_it_is_silent(serve, sile
         with pytest.raises(TimeoutError):
             await client.send("hi", timeout=0.05)
         assert [run.text for run in await asyncio.gather(*map(client.send, "abc"))] == list("abc")
-        assert client.interface.protocol_binding == ("JSONRPC" if first == "GRPC" else "GRPC")
+        assert silent_port not in client.interface.url
+
+
+@pytest.mark.parametrize("version", ["1.0", "0.3"])
+@pytest.mark.parametrize("fault", ["closed", "silent", "gateway", "reset"])
+async def test_a_second_interface_of_the_same_binding(serve, website, silent_port, closed_port, fault, version):
+    async def broken(request):
+        if fault == "reset":
+            request.transport.abort()
+        return web.Response(status=502)
+
+    ports = {"closed": closed_port, "silent": silent_port}
+    card = card_for(f"http://{ports[fault]}" if fault in ports else await website(broken))
+    card.supported_interfaces.extend(card_for((await serve(script)).http_url, version=version).supported_interfaces)
+    async with connect(card, timeout=8) as client:
+        assert ((await client.send("hi")).text, client.interface.protocol_version) == ("hi", version)
+
+
+@pytest.mark.parametrize("binding", ["jsonrpc", "rest"])
+async def test_our_own_twins_cost_no_probe(serve, binding, monkeypatch):
+    probes = []
+    monkeypatch.setattr(HttpTransport, "probe", lambda _: probes.append(binding) or asyncio.sleep(0))
+    async with connect((await serve(script)).http_url, binding=binding) as client:
+        assert ((await client.send("hi")).text, probes) == ("hi", [])
 
 
 async def test_closing_the_client_fails_a_call_that_waits_for_a_silent_interface(serve, silent_port):

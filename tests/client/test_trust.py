@@ -192,16 +192,17 @@ def chosen(source, *offered, binding=None, **options):
 
 def test_interfaces_are_tried_in_the_cards_order():
     offered = ("WS 1.0 wss://a", "GRPC 2.0 a:2", "JSONRPC 0.3.0 http://a/old", "GRPC 1.0 a:1", "JSONRPC 1.0 http://a/")
-    assert chosen("http://a", *offered) == ["http://a/", "grpc://a:1"]
+    assert chosen("http://a", *offered) == ["http://a/", "http://a/old", "grpc://a:1"]
+    assert chosen("http://a", "JSONRPC 0.3 http://a/", *offered[3:]) == ["http://a/", "grpc://a:1"]
     assert chosen("http://a", *offered[:4]) == ["http://a/old", "grpc://a:1"]
     assert chosen("http://a", *offered, "HTTP+JSON 1.0 https://a", credentials="t") == ["grpcs://a:1", "https://a"]
     with pytest.raises(RemoteError, match="no usable interface; it offers GRPC"):
         chosen("http://a", "GRPC 1.0 unix:/run/a.sock", "JSONRPC 1.0 file:///a")
 
 
-def test_interfaces_that_may_spoil_files_are_used_only_where_there_is_no_choice():
+def test_interfaces_that_may_spoil_files_come_last():
     offered = ("HTTP+JSON 0.3 http://a/rest", "GRPC 0.3 a:1", "JSONRPC 0.3 http://a/")
-    assert chosen("http://a", *offered) == ["http://a/"]
+    assert chosen("http://a", *offered) == ["http://a/", "http://a/rest", "grpc://a:1"]
     assert chosen("http://a", *offered[:2]) == ["http://a/rest", "grpc://a:1"]
     assert chosen("http://a", *offered, binding="grpc") == ["grpc://a:1"]
 
@@ -209,7 +210,7 @@ def test_interfaces_that_may_spoil_files_are_used_only_where_there_is_no_choice(
 def test_a_card_from_https_leads_only_to_tls():
     offered = ("JSONRPC 1.0 http://localhost/", "GRPC 1.0 grpc://a:2", "GRPC 1.0 a:1")
     assert chosen("HTTPS://a", *offered) == ["grpcs://a:1"]
-    assert chosen("https://a", *offered, allow_cleartext=True) == ["http://localhost/", "grpc://a:2"]
+    assert chosen("https://a", *offered, allow_cleartext=True) == ["http://localhost/", "grpc://a:2", "grpcs://a:1"]
     with pytest.raises(ConfigurationError, match="allow_cleartext"):
         chosen("https://a", *offered[:2])
 

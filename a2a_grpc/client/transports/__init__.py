@@ -1,10 +1,59 @@
 """One class for each binding. They make single requests in 1.0 messages: no retries, credentials or assembly."""
 
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, Mapping
+from typing import Any
+
 from a2a_grpc import types as pb
-from a2a_grpc.client.network import Network
-from a2a_grpc.client.transports.base import Transport as Transport
-from a2a_grpc.protocol.wire.dialects import DIALECTS, GRPC, JSONRPC
+from a2a_grpc.client.network import Network, Origin
+from a2a_grpc.errors import A2AError, RemoteError
+from a2a_grpc.protocol.wire.dialects import DIALECTS, GRPC, JSONRPC, Dialect, Method
 from a2a_grpc.protocol.wire.multiplex import MULTIPLEX
+from a2a_grpc.protocol.wire.operations import LEGACY, Operation
+
+# The note on a cancellation that interrupts a stream while an event is arriving.
+INSIDE_EVENT = "inside an event"
+
+
+class Transport(ABC):
+    """Failures are RemoteError, or TimeoutError once `timeout` seconds have passed."""
+
+    def __init__(self, url: str, dialect: Dialect, network: Network) -> None:
+        self.origin = Origin.parse(url)
+        self._dialect, self._network = dialect, network
+        self._fixed = {"a2a-version": dialect.version}
+
+    @abstractmethod
+    async def call(
+        self, operation: Operation, request: Any, headers: Mapping[str, str], timeout: float | None
+    ) -> Any: ...
+
+    @abstractmethod
+    def stream(
+        self, operation: Operation, request: Any, headers: Mapping[str, str], timeout: float | None
+    ) -> AsyncGenerator[pb.StreamResponse, None]: ...
+
+    @abstractmethod
+    async def probe(self) -> None:
+        """Returns at the first sign of life, or raises. It starts no work, and sends no credentials."""
+
+    @abstractmethod
+    async def close(self) -> None: ...
+
+    def _prepare(self, operation: Operation, request: Any, given: Mapping[str, str]) -> tuple[Method, dict[str, str]]:
+        dialect, headers = self._dialect, {**self._fixed, **given}
+        if dialect.version == LEGACY:
+            if operation.name not in dialect.methods:
+                raise RemoteError(f"protocol {LEGACY} has no {operation.name}", "UNSUPPORTED_OPERATION", sent=False)
+            if request.tenant:
+                headers["a2a-tenant"] = request.tenant
+            if "a2a-extensions" in headers:
+                headers[dialect.extensions_header] = headers.pop("a2a-extensions")
+        return dialect.methods[operation.name], headers
+
+
+def unreadable(error: A2AError) -> RemoteError:
+    return RemoteError(f"the agent's reply is not valid: {error}", "INVALID_AGENT_RESPONSE")
 
 
 def open_transport(interface: pb.AgentInterface, network: Network) -> Transport:

@@ -6,7 +6,7 @@ from contextlib import aclosing
 from typing import Any
 
 from a2a_grpc import types as pb
-from a2a_grpc.client.transports.base import Transport
+from a2a_grpc.client.transports import Transport
 from a2a_grpc.errors import RemoteError
 from a2a_grpc.protocol.wire.dialects import GRPC, REST
 from a2a_grpc.protocol.wire.operations import LEGACY, Operation

@@ -1,9 +1,11 @@
 """The JSON-RPC and REST bindings."""
 
+import asyncio
 import re
 from abc import abstractmethod
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import aiohttp
@@ -12,8 +14,9 @@ from yarl import URL
 from a2a_grpc import types as pb
 from a2a_grpc.client.http_session import HttpSession, failure, too_large
 from a2a_grpc.client.network import Network
-from a2a_grpc.client.transports.base import Transport, unreadable
+from a2a_grpc.client.transports import INSIDE_EVENT, Transport, unreadable
 from a2a_grpc.errors import A2AError, RemoteError
+from a2a_grpc.limits import STREAM_END_SECONDS
 from a2a_grpc.protocol.wire.dialects import Dialect, Method
 from a2a_grpc.protocol.wire.failures import read_json_error
 from a2a_grpc.protocol.wire.legacy.replies import wrapped
@@ -63,15 +66,20 @@ class HttpTransport(Transport):
             yield await self._read(method, response)
             return
         parser, limit, read, result = EventParser(), self._network.max_reply_bytes, method.response.read, self._result
+        receive: Any = response.content.readany
+        end = 0.0
         try:
-            while chunk := await response.content.readany():
+            while chunk := await receive():
                 for data in parser.feed(chunk):
                     if len(data) > limit:
                         raise too_large(limit)
                     try:
                         event = read(result(loads(data)))
                     except (A2AError, RemoteError):
-                        if not _is_aside(data):
+                        if data.strip() == b"[DONE]":  # some agents leave the stream open after it
+                            end = end or asyncio.get_running_loop().time() + STREAM_END_SECONDS
+                            receive = partial(_read_until, response, end)
+                        elif not _is_aside(data):
                             raise
                     else:
                         yield event
@@ -83,22 +91,32 @@ class HttpTransport(Transport):
             raise failure(error, url) from None
         except A2AError as error:
             raise unreadable(error) from None
+        except asyncio.CancelledError as error:
+            if parser.inside_event:
+                error.add_note(INSIDE_EVENT)
+            raise
         finally:
             response.release()
 
     async def probe(self) -> None:
-        with suppress(RemoteError):
-            (await self._http.request("OPTIONS", self._url, {})).release()
+        (response := await self._http.request("OPTIONS", self._url, {})).release()
+        if response.status in (502, 503, 504):  # a gateway's, with nothing behind it
+            raise read_json_error(None, response.status)
 
     async def close(self) -> None:
         await self._http.close()
 
 
+async def _read_until(response: aiohttp.ClientResponse, end: float) -> bytes:
+    with suppress(TimeoutError):
+        async with asyncio.timeout_at(end):
+            return await response.content.readany()
+    return b""
+
+
 def _is_aside(data: bytes) -> bool:
     """Whether an event that cannot be read is a ping, an end mark or the like, and so no part of the answer."""
-    if not isinstance(data, NamedEvent):
-        return data.strip() == b"[DONE]"
-    if _PROTOCOL_EVENT_NAME.fullmatch(data.name):
+    if not isinstance(data, NamedEvent) or _PROTOCOL_EVENT_NAME.fullmatch(data.name):
         return False
     try:
         document = loads(data)

@@ -9,7 +9,7 @@ from google.rpc import code_pb2, status_pb2
 
 from a2a_grpc._pb.multiplex_pb2 import Replies, Reply, Request, Requests
 from a2a_grpc.client.network import Network
-from a2a_grpc.client.transports.base import unreadable
+from a2a_grpc.client.transports import unreadable
 from a2a_grpc.client.transports.rpc import GrpcTransport
 from a2a_grpc.errors import A2AError, RemoteError
 from a2a_grpc.limits import MULTIPLEX_CALLS, MULTIPLEX_FRAME_BYTES

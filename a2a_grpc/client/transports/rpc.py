@@ -11,7 +11,7 @@ import grpc
 from a2a_grpc import types as pb
 from a2a_grpc.auth.network import is_loopback
 from a2a_grpc.client.network import Network
-from a2a_grpc.client.transports.base import Transport, unreadable
+from a2a_grpc.client.transports import Transport, unreadable
 from a2a_grpc.errors import A2AError, RemoteError
 from a2a_grpc.limits import CONNECT_SECONDS
 from a2a_grpc.protocol.wire.dialects import Dialect
