@@ -5,17 +5,18 @@ import sys
 import typer
 
 from a2a_grpc.cli.bench import bench, bench_compare
-from a2a_grpc.cli.calling import add_commands
+from a2a_grpc.cli.calling import messages, tasks, webhooks
 from a2a_grpc.cli.keygen import keygen
 from a2a_grpc.cli.serve import ServeCommand, serve
 from a2a_grpc.errors import ConfigurationError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command(cls=ServeCommand)(serve)
-add_commands(app)
-app.command()(keygen)
-app.command()(bench)
-app.command()(bench_compare)
+for command in (tasks.card, messages.send, messages.chat, tasks.get, tasks.list_tasks, tasks.watch, tasks.cancel):
+    app.command("list" if command is tasks.list_tasks else None)(command)
+app.add_typer(webhooks.app, name="push")
+for command in (keygen, bench, bench_compare):
+    app.command()(command)
 
 
 @app.callback()

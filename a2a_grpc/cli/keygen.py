@@ -2,12 +2,13 @@
 
 import json
 import os
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from a2a_grpc.errors import ConfigurationError
+from a2a_grpc.errors import ConfigurationError, file_errors
 
 
 def keygen(
@@ -18,11 +19,8 @@ def keygen(
     from a2a_grpc.auth.jose import generate_key, public_set
 
     key = generate_key(algorithm)
-    try:
-        with open(path, "x", encoding="utf-8", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            print(json.dumps(key.as_dict(private=True), indent=2), file=file)
-    except FileExistsError:
-        raise ConfigurationError(f"{path} exists, and a key is never written over anything") from None
-    except OSError as error:
-        raise ConfigurationError(f"cannot write {path}: {error.strerror}") from None
+    if os.path.lexists(path):
+        raise ConfigurationError(f"{path} exists, and a key is never written over anything")
+    with file_errors("write", path), open(path, "x", encoding="utf-8", opener=partial(os.open, mode=0o600)) as file:
+        print(json.dumps(key.as_dict(private=True), indent=2), file=file)
     print(json.dumps(public_set([key]), indent=2))

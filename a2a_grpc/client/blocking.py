@@ -5,6 +5,7 @@ import os
 import threading
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from functools import wraps
+from operator import attrgetter
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 
 from a2a_grpc import types as pb
@@ -69,26 +70,30 @@ def _stream(stream: Stream) -> "BlockingStream":
     return BlockingStream(stream)
 
 
+def _forwarded(name: str) -> Any:
+    return property(attrgetter(f"_inner.{name}"))
+
+
+class _Closing:
+    close: Callable[..., None]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
 class BlockingRun(Result):
+    """A `Run` whose methods block."""
+
     def __init__(self, inner: Run) -> None:
         self._inner = inner
 
-    @property
-    def task(self) -> pb.Task:
-        return self._inner.task
-
-    @property
-    def message(self) -> pb.Message | None:
-        return self._inner.message
-
-    @property
-    def task_id(self) -> str:
-        return self._inner.task_id
-
-    @property
-    def status(self) -> pb.TaskStatus:
-        return self._inner.status
-
+    task: pb.Task = _forwarded("task")
+    message: pb.Message | None = _forwarded("message")
+    task_id: str = _forwarded("task_id")
+    status: pb.TaskStatus = _forwarded("status")
     reply = _twin(Run.reply, _run)
     stream_reply = _twin(Run.stream_reply, _stream)
     follow = _twin(Run.follow, _stream)
@@ -96,7 +101,9 @@ class BlockingRun(Result):
     cancel = _twin(Run.cancel, _run)
 
 
-class BlockingStream(BlockingRun):
+class BlockingStream(BlockingRun, _Closing):
+    """A `Stream` that is read with `for`, and closed by `with`."""
+
     _inner: Stream
 
     events = _twin(Stream.events, _iterate)
@@ -106,27 +113,15 @@ class BlockingStream(BlockingRun):
     def __iter__(self) -> Iterator[str]:
         return _iterate(self._inner.__aiter__())
 
-    def __enter__(self) -> Self:
-        return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-
-class BlockingClient:
-    """Threads may share one."""
+class BlockingClient(_Closing):
+    """A `Client` whose methods block. Threads may share one."""
 
     def __init__(self, inner: Client) -> None:
         self._inner = inner
 
-    @property
-    def card(self) -> pb.AgentCard | None:
-        return self._inner.card
-
-    @property
-    def interface(self) -> pb.AgentInterface:
-        return self._inner.interface
-
+    card: pb.AgentCard | None = _forwarded("card")
+    interface: pb.AgentInterface = _forwarded("interface")
     read_card = _twin(Client.read_card, wait_for)
     send = _twin(Client.send, _run)
     stream = _twin(Client.stream, _stream)
@@ -140,12 +135,6 @@ class BlockingClient:
     remove_webhook = _twin(Client.remove_webhook, wait_for)
     extended_card = _twin(Client.extended_card, wait_for)
     close = _twin(Client.close, wait_for)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
 
 def connect_sync(target: Target, **options: Unpack[ConnectOptions]) -> BlockingClient:

@@ -12,11 +12,10 @@ from a2a_grpc.client.assembly import invalid_response
 from a2a_grpc.client.credentials import checked_headers
 from a2a_grpc.client.discovery import Target, check_target, choose_interfaces, find_card
 from a2a_grpc.client.network import FilePath, Network
-from a2a_grpc.client.options import CallOptions, SendOptions, check_names, webhook_config
+from a2a_grpc.client.options import CallOptions, SendOptions, check_names, new_call, webhook_config
 from a2a_grpc.client.remote import ClientCall, RemoteAgent, Settings
 from a2a_grpc.client.runs import Run, Stream
 from a2a_grpc.errors import ConfigurationError, UntrustedCard
-from a2a_grpc.limits import CLIENT_RETRIES, MAX_REPLY_BYTES
 from a2a_grpc.protocol.ids import new_id
 from a2a_grpc.protocol.values import as_list
 from a2a_grpc.protocol.wire.operations import OPERATIONS
@@ -46,34 +45,26 @@ def connect(target: Target, **options: Unpack[ConnectOptions]) -> "Client":
 
 
 class Client:
+    """Calls one agent. Concurrent calls may share it, each with its own credentials."""
+
     card: pb.AgentCard | None = None  # there is none for a grpc:// target
 
     def __init__(self, target: Target, options: ConnectOptions) -> None:
         check_names(options, ConnectOptions.__optional_keys__)
         check_target(target, options.get("binding"), options.get("version"))
+        for name, least in (("retries", 0), ("max_reply_bytes", 1)):
+            if not isinstance(value := options.get(name, least), int) or value < least:
+                raise ConfigurationError(f"{name} must be a whole number of at least {least}, not {value!r}")
         self._target, self._options = target, options
         self._opened: RemoteAgent | None = None
         headers = checked_headers(options.get("headers") or {})
         if extensions := options.get("extensions"):
             headers |= checked_headers({"a2a-extensions": ",".join(as_list(extensions))})
-        network = Network(
-            options.get("ca"),
-            options.get("cert"),
-            options.get("key"),
-            options.get("allow_cleartext", False),
-            _whole_number("max_reply_bytes", options.get("max_reply_bytes", MAX_REPLY_BYTES), 1),
-        )
-        self.settings = Settings(
-            network,
-            options.get("credentials"),
-            headers,
-            options.get("tenant", ""),
-            options.get("timeout"),
-            _whole_number("retries", options.get("retries", CLIENT_RETRIES), 0),
-            options.get("wait_for_ready", False),
-        )
+        network = Network(**_fields_of(Network, options))
+        self.settings = Settings(**_fields_of(Settings, {**options, "network": network, "headers": headers}))
 
     async def open(self, **for_card: Unpack[CallOptions]) -> Self:
+        """Reads the card and chooses its interfaces. `async with` and `await` do this."""
         if self._opened is None:
             self.card = card = await self.read_card(**for_card)
             options, call = self._options, ClientCall(self.settings, for_card)
@@ -86,10 +77,15 @@ class Client:
         """Fetches, verifies and checks the card. The client need not be open, so any interfaces will do."""
         card = await find_card(self._target, ClientCall(self.settings, options), self._options.get("verify"))
         if check := self._options.get("check_card"):
-            await _run_card_check(check, card)
+            if card is None:
+                raise ConfigurationError("a grpc:// target has no card to check; give its HTTP address or its card")
+            verdict = check(card)
+            if (await verdict if inspect.isawaitable(verdict) else verdict) is False:
+                raise UntrustedCard("the card was refused by check_card")
         return card
 
     async def close(self) -> None:
+        """Closes the connections. Calls in flight fail, and their tasks go on."""
         if self._opened:
             await self._opened.close()
 
@@ -118,6 +114,7 @@ class Client:
         return await runs.send(self.remote, content, options, wait=wait)
 
     def stream(self, *content: object, **options: Unpack[SendOptions]) -> Stream:
+        """Like `send`, but gives the answer as it comes. The message is sent at the first read."""
         return Stream(self.remote, options, content=content)
 
     def watch(self, task_id: str, *, to_end: bool = False, **options: Unpack[CallOptions]) -> Stream:
@@ -127,10 +124,11 @@ class Client:
     async def get(self, task_id: str, *, history_length: int | None = None, **options: Unpack[CallOptions]) -> Run:
         """The task as it stands. Unlike a send, it does not raise for one that failed."""
         request = pb.GetTaskRequest(id=task_id, history_length=history_length)
-        task = await read_task(self.remote, request, self._new_call(options, task_id))
+        task = await read_task(self.remote, request, new_call(self.remote, options, task_id))
         return Run(self.remote, options, task if self.remote.is_ours else with_history_answer(task))
 
     async def cancel(self, task_id: str, **options: Unpack[CallOptions]) -> Run:
+        """Asks the agent to cancel a task, and gives the task as it then stands."""
         return await runs.cancel(self.remote, task_id, options)
 
     async def tasks(
@@ -156,12 +154,15 @@ class Client:
         async for task in self._listed("ListTasks", request, "tasks", options):
             checked_task(task)
             if artifacts and not self.remote.is_ours:
-                with_history_answer(await with_langgraph_answer(self.remote, task, self._new_call(options, task.id)))
+                with_history_answer(
+                    await with_langgraph_answer(self.remote, task, new_call(self.remote, options, task.id))
+                )
             yield Run(self.remote, options, task)
 
     async def add_webhook(
         self, task_id: str, webhook: str | pb.TaskPushNotificationConfig, **options: Unpack[CallOptions]
     ) -> pb.TaskPushNotificationConfig:
+        """Has the task's events posted to a URL."""
         config = webhook_config(webhook)
         config.task_id, config.id = task_id, config.id or new_id()  # with an id, a retry adds no second one
         return await self._request("CreateTaskPushNotificationConfig", config, options)  # type: ignore[no-any-return]
@@ -169,14 +170,17 @@ class Client:
     async def get_webhook(
         self, task_id: str, webhook_id: str, **options: Unpack[CallOptions]
     ) -> pb.TaskPushNotificationConfig:
+        """One of the task's webhooks."""
         request = pb.GetTaskPushNotificationConfigRequest(task_id=task_id, id=webhook_id)
         return await self._request("GetTaskPushNotificationConfig", request, options)  # type: ignore[no-any-return]
 
     async def webhooks(self, task_id: str, **options: Unpack[CallOptions]) -> list[pb.TaskPushNotificationConfig]:
+        """All of the task's webhooks."""
         request = pb.ListTaskPushNotificationConfigsRequest(task_id=task_id)
         return [config async for config in self._listed("ListTaskPushNotificationConfigs", request, "configs", options)]
 
     async def remove_webhook(self, task_id: str, webhook_id: str, **options: Unpack[CallOptions]) -> None:
+        """Stops the posts to one webhook."""
         request = pb.DeleteTaskPushNotificationConfigRequest(task_id=task_id, id=webhook_id)
         await self._request("DeleteTaskPushNotificationConfig", request, options)
 
@@ -184,14 +188,9 @@ class Client:
         """The card for this caller. The client does not act on it."""
         return await self._request("GetExtendedAgentCard", pb.GetExtendedAgentCardRequest(), options)  # type: ignore[no-any-return]
 
-    async def _request(self, name: str, request: Any, options: Mapping[str, Any]) -> Any:
-        return await self.remote.request(
-            OPERATIONS[name], request, self._new_call(options, getattr(request, "task_id", ""))
-        )
-
-    def _new_call(self, options: Mapping[str, Any], task_id: str) -> ClientCall:
-        check_names(options)
-        return ClientCall(self.settings, options, task_id)
+    async def _request(self, name: str, request: Any, options: CallOptions) -> Any:
+        call = new_call(self.remote, options, getattr(request, "task_id", ""))
+        return await self.remote.request(OPERATIONS[name], request, call)
 
     async def _listed(self, name: str, request: Any, field: str, options: CallOptions) -> AsyncGenerator[Any, None]:
         """Each item once, since one that changes meanwhile may be on several pages."""
@@ -209,10 +208,8 @@ class Client:
         raise invalid_response(f"{fruitless} pages in a row with nothing new")
 
 
-def _whole_number(name: str, value: object, least: int) -> int:
-    if not isinstance(value, int) or value < least:
-        raise ConfigurationError(f"{name} must be a whole number of at least {least}, not {value!r}")
-    return value
+def _fields_of(kind: type, options: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if name in kind.__annotations__}
 
 
 def _state_named(name: str) -> str:
@@ -222,11 +219,3 @@ def _state_named(name: str) -> str:
         names = ", ".join(each.removeprefix("TASK_STATE_").lower() for each in known)
         raise ConfigurationError(f"{name!r} is not a task state; there are {names}")
     return full
-
-
-async def _run_card_check(check: Callable[[pb.AgentCard], Any], card: pb.AgentCard | None) -> None:
-    if card is None:
-        raise ConfigurationError("a grpc:// target has no card to check; give the agent's HTTP address or its card")
-    verdict = check(card)
-    if (await verdict if inspect.isawaitable(verdict) else verdict) is False:
-        raise UntrustedCard("the card was refused by check_card")

@@ -12,7 +12,7 @@ from urllib.parse import quote_plus
 
 from a2a_grpc.client.network import Network, Origin
 from a2a_grpc.errors import ConfigurationError, RemoteError
-from a2a_grpc.limits import FETCH_SECONDS, MAX_CARD_BYTES
+from a2a_grpc.limits import FETCH_SECONDS
 
 Headers: TypeAlias = dict[str, str]
 # A bearer token, a user name and password, or headers such as an API key.
@@ -73,6 +73,7 @@ class ClientCredentials:
     _fetch: "asyncio.Task[None] | None" = field(default=None, init=False, repr=False)
 
     async def token(self, network: Network) -> str:
+        """The current access token, which is fetched if need be."""
         if monotonic() >= self._renew_at:
             fetch = self._fetch
             if fetch is None or fetch.done() or fetch.get_loop() is not asyncio.get_running_loop():
@@ -87,7 +88,7 @@ class ClientCredentials:
             self._renew_at = 0.0
 
     async def _renew(self, network: Network) -> None:
-        from a2a_grpc.client.http_session import HttpSession
+        from a2a_grpc.client.http_session import fetch_json
 
         origin = Origin.parse(self.token_url)
         network.check_private(origin)
@@ -96,9 +97,7 @@ class ClientCredentials:
         headers = {"authorization": _basic(quote_plus(self.client_id), quote_plus(self.client_secret))}
         started = monotonic()
         try:
-            async with HttpSession(network) as http:
-                response = await http.request("POST", self.token_url, headers, form, FETCH_SECONDS)
-                document = await http.json(response, MAX_CARD_BYTES)
+            response, document = await fetch_json(network, "POST", self.token_url, headers, form, FETCH_SECONDS)
         except (TimeoutError, RemoteError) as error:
             cause = str(error) or "it did not answer in time"
             raise RemoteError(f"no token from {origin}: {cause}", "UNAVAILABLE", sent=False) from None

@@ -12,7 +12,7 @@ from a2a_grpc.client.network import Origin
 from a2a_grpc.client.remote import ClientCall, is_secret
 from a2a_grpc.client.transports.files import SPOILS_FILES
 from a2a_grpc.errors import A2AError, ConfigurationError, RemoteError, UntrustedCard
-from a2a_grpc.limits import FETCH_SECONDS, MAX_CARD_BYTES, REMEMBERED_CARDS, SILENT_INTERFACE_SECONDS
+from a2a_grpc.limits import FETCH_SECONDS, REMEMBERED_CARDS, SILENT_INTERFACE_SECONDS
 from a2a_grpc.protocol.wire.cards import read_card, write_card
 from a2a_grpc.protocol.wire.dialects import DIALECTS, GRPC, JSONRPC, REST
 from a2a_grpc.protocol.wire.failures import read_json_error, read_seconds
@@ -131,7 +131,7 @@ def _rank(outcome: object) -> int:
 
 async def _download(url: str, call: ClientCall) -> Any:
     """None if there is no card there. Credentials are sent only if they are asked for."""
-    from a2a_grpc.client.http_session import HttpSession
+    from a2a_grpc.client.http_session import fetch_json
 
     settings = call.settings
     headers = {name: value for name, value in settings.headers.items() if not is_secret(name)}
@@ -142,13 +142,11 @@ async def _download(url: str, call: ClientCall) -> Any:
     headers |= {"accept": "application/json", "a2a-version": CURRENT}
     seconds = min(call.remaining() or FETCH_SECONDS, FETCH_SECONDS)
     try:
-        async with HttpSession(settings.network) as http:
-            response = await http.request("GET", url, headers | (cached.validators if cached else {}), None, seconds)
-            if private := response.status in (401, 403) and call.has_credentials:
-                response.close()
-                headers |= await call.headers_with_credentials(Origin.parse(url))
-                response = await http.request("GET", url, headers, None, seconds)
-            document = await http.json(response, MAX_CARD_BYTES)
+        conditional = headers | (cached.validators if cached else {})
+        response, document = await fetch_json(settings.network, "GET", url, conditional, None, seconds)
+        if private := response.status in (401, 403) and call.has_credentials:
+            headers |= await call.headers_with_credentials(Origin.parse(url))
+            response, document = await fetch_json(settings.network, "GET", url, headers, None, seconds)
     except TimeoutError:
         call.remaining()
         raise RemoteError(f"{Origin.parse(url)} did not send its card in time", "UNAVAILABLE", sent=False) from None

@@ -2,7 +2,8 @@
 
 import socket
 from collections.abc import Mapping
-from typing import Any, Self
+from contextlib import aclosing
+from typing import Any
 from urllib.request import getproxies, proxy_bypass
 from weakref import WeakSet
 
@@ -12,7 +13,7 @@ from yarl import URL
 from a2a_grpc.auth.network import is_loopback
 from a2a_grpc.client.network import Network, Origin
 from a2a_grpc.errors import A2AError, ConfigurationError, RemoteError
-from a2a_grpc.limits import CONNECT_SECONDS, MAX_REDIRECTS
+from a2a_grpc.limits import CONNECT_SECONDS, MAX_CARD_BYTES, MAX_REDIRECTS
 from a2a_grpc.protocol.wire.protojson import loads
 
 _PATIENT = aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_SECONDS)  # an agent may think for hours
@@ -34,12 +35,7 @@ class HttpSession:
         )
 
     async def request(
-        self,
-        method: str,
-        url: str | URL,
-        headers: Mapping[str, str],
-        body: object = None,
-        timeout: float | None = None,
+        self, method: str, url: str | URL, headers: Mapping[str, str], body: object = None, timeout: float | None = None
     ) -> aiohttp.ClientResponse:
         """No redirect to another origin is followed. The caller reads or closes the response."""
         url = URL(url)
@@ -84,16 +80,19 @@ class HttpSession:
         except A2AError:
             return None
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         for response in list(self._responses):
             response.close()  # closing only the session would leave its reader waiting for ever
         await self._session.close()
 
-    async def __aenter__(self) -> Self:
-        return self
 
-    async def __aexit__(self, *_: object) -> None:
-        await self.close()
+async def fetch_json(
+    network: Network, method: str, url: str, headers: Mapping[str, str], body: object, timeout: float
+) -> tuple[aiohttp.ClientResponse, Any]:
+    """One request for a small document, on a connection of its own."""
+    async with aclosing(HttpSession(network)) as http:
+        response = await http.request(method, url, headers, body, timeout)
+        return response, await http.json(response, MAX_CARD_BYTES)
 
 
 def too_large(limit: int) -> RemoteError:

@@ -34,6 +34,11 @@ def check_names(options: Mapping[str, Any], known: frozenset[str] = CallOptions.
         raise TypeError(f"there is no option {min(options.keys() - known)!r}; there are {', '.join(sorted(known))}")
 
 
+def new_call(remote: RemoteAgent, options: CallOptions, task_id: str = "") -> ClientCall:
+    check_names(options)
+    return ClientCall(remote.settings, options, task_id)
+
+
 def call_options(options: CallOptions) -> CallOptions:
     """Those of a send's options that later calls about its task should have too."""
     return {name: value for name, value in options.items() if name in CallOptions.__optional_keys__}  # type: ignore[return-value]

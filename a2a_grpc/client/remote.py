@@ -1,4 +1,4 @@
-"""One agent's transports, with credentials, deadlines and retries."""
+"""Makes requests to one agent, with credentials, deadlines and retries."""
 
 import asyncio
 import re
@@ -15,6 +15,7 @@ from a2a_grpc.client.transports import Transport, open_transport
 from a2a_grpc.client.transports.files import SPOILS_FILES, FileGuard
 from a2a_grpc.errors import CallTimeout, RemoteError
 from a2a_grpc.limits import (
+    CLIENT_RETRIES,
     DAY,
     FIRST_CONTACT_RETRIES,
     FIRST_RETRY_SECONDS,
@@ -41,28 +42,16 @@ _FOREVER = 365 * DAY
 @dataclass(frozen=True, slots=True)
 class Settings:
     network: Network
-    credentials: "Credentials | None"
     headers: Headers
-    tenant: str
-    timeout: float | None
-    retries: int
-    wait_for_ready: bool
+    credentials: "Credentials | None" = None
+    tenant: str = ""
+    timeout: float | None = None
+    retries: int = CLIENT_RETRIES
+    wait_for_ready: bool = False
 
 
 class ClientCall:
-    """What one call by the user may spend, across all the requests that it takes."""
-
-    __slots__ = (
-        "credentials",
-        "deadline",
-        "failures",
-        "has_credentials",
-        "headers",
-        "renewed",
-        "sent",
-        "settings",
-        "task_id",
-    )
+    """One call by the user: its headers and credentials, and the deadline and retries that its requests share."""
 
     def __init__(self, settings: Settings, options: Mapping[str, Any], task_id: str = "") -> None:
         self.settings, self.task_id = settings, task_id
@@ -115,6 +104,8 @@ class ClientCall:
 
 
 class RemoteAgent:
+    """What an agent's card promises, and the interfaces through which requests reach it."""
+
     def __init__(
         self, card: pb.AgentCard | None, interfaces: Sequence[pb.AgentInterface], settings: Settings, pinned: bool
     ) -> None:

@@ -12,7 +12,7 @@ from a2a_grpc.agent.content import File, data_of, files_of, text_of
 from a2a_grpc.client.answers import checked_task, only_answer, read_task, with_history_answer
 from a2a_grpc.client.assembly import Assembly
 from a2a_grpc.client.following import SEND, Events, Follower, Start
-from a2a_grpc.client.options import CallOptions, SendOptions, call_options, check_names, send_request
+from a2a_grpc.client.options import CallOptions, SendOptions, call_options, new_call, send_request
 from a2a_grpc.client.remote import ClientCall, RemoteAgent
 from a2a_grpc.errors import RemoteError, TaskCanceled, TaskFailed, TaskRejected
 from a2a_grpc.limits import TASK_ID_SECONDS
@@ -25,28 +25,33 @@ _FAILURES = {machine.FAILED: TaskFailed, machine.REJECTED: TaskRejected, machine
 class Result:
     """A task as it was last seen, or a direct reply."""
 
-    __slots__ = ()
+    __slots__ = ("_message", "_task")
+    _task: pb.Task
+    _message: pb.Message | None
 
     @property
     def task(self) -> pb.Task:
-        """Empty after a direct reply."""
-        raise NotImplementedError
+        """The whole task. It is empty after a direct reply."""
+        return self._task
 
     @property
     def message(self) -> pb.Message | None:
         """The direct reply, if there was one."""
-        raise NotImplementedError
+        return self._message
 
     @property
     def task_id(self) -> str:
+        """Empty after a direct reply."""
         return self.task.id
 
     @property
     def context_id(self) -> str:
+        """The conversation that the task or reply belongs to."""
         return self.message.context_id if self.message else self.task.context_id
 
     @property
     def status(self) -> pb.TaskStatus:
+        """The task's state, with its message and time."""
         return self.task.status
 
     @property
@@ -56,10 +61,12 @@ class Result:
 
     @property
     def needs_input(self) -> bool:
+        """Whether the agent waits for an answer to its `question`."""
         return self.state == "INPUT_REQUIRED"
 
     @property
     def needs_auth(self) -> bool:
+        """Whether the agent waits for authorization."""
         return self.state == "AUTH_REQUIRED"
 
     @property
@@ -69,6 +76,7 @@ class Result:
 
     @property
     def artifacts(self) -> list[pb.Artifact]:
+        """The task's output."""
         return self.task.artifacts[:]
 
     @property
@@ -99,6 +107,7 @@ class Result:
 
     @property
     def files(self) -> list[File]:
+        """The file parts."""
         return files_of(self.parts)
 
     def check(self) -> Self:
@@ -115,28 +124,21 @@ class Result:
 
 
 class Run(Result):
-    """Its methods use the credentials, headers and timeout of the call that made it."""
+    """A result that can be carried on, with the credentials, headers and timeout of the call that made it."""
 
-    __slots__ = ("_message", "_options", "_remote", "_task")
+    __slots__ = ("_options", "_remote")
 
     def __init__(
         self, remote: RemoteAgent, options: CallOptions, task: pb.Task, message: pb.Message | None = None
     ) -> None:
         self._remote, self._options, self._task, self._message = remote, options, task, message
 
-    @property
-    def task(self) -> pb.Task:
-        return self._task
-
-    @property
-    def message(self) -> pb.Message | None:
-        return self._message
-
     async def reply(self, *content: object, wait: bool = True, **options: Unpack[SendOptions]) -> "Run":
         """Answers the task's question. If the task has ended, it starts another in the same context."""
         return await send(self._remote, content, self._continued(options), wait=wait)
 
     def stream_reply(self, *content: object, **options: Unpack[SendOptions]) -> "Stream":
+        """`reply` as a stream, which gives only what follows the answer."""
         options = self._continued(options)
         known = self.task if self.task_id and options.get("task_id") == self.task_id else None
         return Stream(self._remote, options, content=content, known=known)
@@ -153,6 +155,7 @@ class Run(Result):
         return Stream(self._remote, options, task_id=self._needed_id(), known=self.task, to_end=to_end)
 
     async def cancel(self, **options: Unpack[CallOptions]) -> "Run":
+        """Asks the agent to cancel the task, and gives the task as it then stands."""
         return await cancel(self._remote, self._needed_id(), call_options(self._options) | options)
 
     def _needed_id(self) -> str:
@@ -215,10 +218,9 @@ class Stream(Run):
         return self._events
 
     def _begin(self) -> Start:
-        call = ClientCall(self._remote.settings, self._options)
         if self._content is None:
-            check_names(self._options)
-            return call, None, self._task_id
+            return new_call(self._remote, self._options), None, self._task_id
+        call = ClientCall(self._remote.settings, self._options)
         request = send_request(self._content, self._options, call, self._remote)  # type: ignore[arg-type]
         return call, request, request.message.task_id
 
@@ -292,19 +294,34 @@ def _joined(parts: Iterable[pb.Part]) -> str:
 async def send(remote: RemoteAgent, content: tuple[object, ...], options: SendOptions, *, wait: bool) -> Run:
     call = ClientCall(remote.settings, options)
     request = send_request(content, options, call, remote)
+    asking = None
     if not wait:
         request.configuration.return_immediately = True
     elif call.deadline is not None and not call.task_id:
         # A blocking call names its task only at the end, which is too late for a timeout to tell it.
         if remote.repeats_cost_nothing:
             asking = asyncio.create_task(_ask_for_task_id(remote, request, call))
-            try:
-                return await _send(remote, request, options, call, wait=True)
-            finally:
-                asking.cancel()
-        if remote.streams_like_it_blocks:
+        elif remote.streams_like_it_blocks:
             return await _until_rest(remote, options, Assembly(), (call, request, ""))
-    return await _send(remote, request, options, call, wait=wait)
+    try:
+        response = await remote.request(SEND, request, call, repeatable=False)
+    except RemoteError as error:
+        if not (remote.deduplicates and call.sent):
+            raise
+        await call.back_off(error, repeatable=True)
+        request.configuration.return_immediately = True  # whatever cut the long call would cut another
+        response = await remote.request(SEND, request, call)
+    finally:
+        if asking:
+            asking.cancel()
+    task = response.task
+    if task.status.state == machine.COMPLETED:
+        return Run(remote, options, task if remote.is_ours else with_history_answer(task))
+    if response.HasField("message"):
+        return Run(remote, options, task, only_answer([response.message]))
+    if checked_task(task).status.state in machine.AT_REST or not wait:
+        return Run(remote, options, task).check()
+    return await _until_rest(remote, options, Assembly(task, guarded=not remote.is_ours), (call, None, task.id))
 
 
 async def _ask_for_task_id(remote: RemoteAgent, request: pb.SendMessageRequest, call: ClientCall) -> None:
@@ -317,28 +334,6 @@ async def _ask_for_task_id(remote: RemoteAgent, request: pb.SendMessageRequest, 
         call.task_id = (await remote.request(SEND, repeat, copy(call))).task.id
 
 
-async def _send(
-    remote: RemoteAgent, request: pb.SendMessageRequest, options: SendOptions, call: ClientCall, *, wait: bool
-) -> Run:
-    try:
-        response = await remote.request(SEND, request, call, repeatable=False)
-    except RemoteError as error:
-        if not (remote.deduplicates and call.sent):
-            raise
-        await call.back_off(error, repeatable=True)
-        request.configuration.return_immediately = True  # whatever cut the long call would cut another
-        response = await remote.request(SEND, request, call)
-    task = response.task
-    state = task.status.state
-    if state == machine.COMPLETED:
-        return Run(remote, options, task if remote.is_ours else with_history_answer(task))
-    if response.HasField("message"):
-        return Run(remote, options, task, only_answer([response.message]))
-    if wait and checked_task(task).status.state not in machine.AT_REST:
-        return await _until_rest(remote, options, Assembly(task, guarded=not remote.is_ours), (call, None, task.id))
-    return Run(remote, options, checked_task(task)).check()
-
-
 async def _until_rest(remote: RemoteAgent, options: SendOptions, assembly: Assembly, start: Start) -> Run:
     async with aclosing(Follower(remote, assembly).events(lambda: start, lambda: None)) as events:
         async for _ in events:
@@ -348,8 +343,7 @@ async def _until_rest(remote: RemoteAgent, options: SendOptions, assembly: Assem
 
 
 async def cancel(remote: RemoteAgent, task_id: str, options: CallOptions) -> Run:
-    check_names(options)
-    call = ClientCall(remote.settings, options, task_id)
+    call = new_call(remote, options, task_id)
     try:
         task = await remote.request(OPERATIONS["CancelTask"], pb.CancelTaskRequest(id=task_id), call)
     except RemoteError as error:

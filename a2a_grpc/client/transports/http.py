@@ -104,7 +104,7 @@ class HttpTransport(Transport):
             raise read_json_error(None, response.status)
 
     async def close(self) -> None:
-        await self._http.close()
+        await self._http.aclose()
 
 
 async def _read_until(response: aiohttp.ClientResponse, end: float) -> bytes:

@@ -57,12 +57,8 @@ class GrpcTransport(Transport):
         try:
             reply = await self._stubs[operation.name](data, timeout=timeout, metadata=tuple(headers.items()))
             return method.response.read(reply)
-        except grpc.aio.AioRpcError as error:
-            raise self._failure(error, deadline) from None
-        except A2AError as error:
-            raise unreadable(error) from None
-        except asyncio.CancelledError as error:
-            raise self._interruption(error) from None
+        except (grpc.aio.AioRpcError, A2AError, asyncio.CancelledError) as error:
+            raise self._translated(error, deadline) from None
 
     async def stream(
         self, operation: Operation, request: Any, headers: Mapping[str, str], timeout: float | None
@@ -73,17 +69,17 @@ class GrpcTransport(Transport):
         try:
             async for event in call:
                 yield read(event)
-        except grpc.aio.AioRpcError as error:
-            raise self._failure(error, deadline) from None
-        except A2AError as error:
-            raise unreadable(error) from None
-        except asyncio.CancelledError as error:
-            raise self._interruption(error) from None
+        except (grpc.aio.AioRpcError, A2AError, asyncio.CancelledError) as error:
+            raise self._translated(error, deadline) from None
         finally:
             call.cancel()
 
-    def _interruption(self, error: asyncio.CancelledError) -> BaseException:
-        """grpc reports a closed channel as a cancellation, which would end the caller's task without a word."""
+    def _translated(self, error: BaseException, deadline: float | None) -> BaseException:
+        if isinstance(error, grpc.aio.AioRpcError):
+            return self._failure(error, deadline)
+        if isinstance(error, A2AError):
+            return unreadable(error)
+        # grpc reports a closed channel as a cancellation, which would end the caller's task without a word.
         task = asyncio.current_task()
         if task and not task.cancelling():
             return RemoteError(f"the connection to {self.origin} was closed", "UNAVAILABLE")
