@@ -15,6 +15,7 @@ from a2a_grpc import Agent, Artifact, InputRequired, Limits, PermissionDenied
 from a2a_grpc import types as pb
 from a2a_grpc.limits import MAX_NESTING, MIB
 from a2a_grpc.protocol.wire.status import status_bytes, status_text
+from tests.support.asgi import both_carriers as carrier  # noqa: F401
 from tests.support.callers import GrpcCaller, JsonRpcCaller, message
 from tests.support.tasks import collect, output, refused, state
 
@@ -214,6 +215,8 @@ async def test_the_size_limit_holds_after_decompression(serve):
         ("text", {"text": "a"}, {"data": {}}),
         ("Text", {"text": "a", "mediaType": "text/markdown"}, {"raw": "AA=="}),
         ("text/plain", {"text": "a", "mediaType": "text"}, {"text": "a", "mediaType": "text/html"}),
+        ("text/plain", {"text": "a"}, {"data": {}}),
+        ("application/json", {"data": {}}, {"text": "a"}),
         ("data", {"data": {}}, {"text": "a"}),
         ("json", {"data": {}}, {"text": "a"}),
         ("file", {"raw": "AA==", "mediaType": "image/png"}, {"text": "a"}),

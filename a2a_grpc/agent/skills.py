@@ -1,27 +1,23 @@
 """Holds messages and results to the JSON Schemas of an agent's skills."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from a2a_grpc import types as pb
 from a2a_grpc.agent.schemas import check_against, compile_schema
 from a2a_grpc.errors import ConfigurationError, InvalidParams
 from a2a_grpc.protocol.values import read_value
 
+if TYPE_CHECKING:
+    from a2a_grpc.agent.agent import Skill
+
 SCHEMAS_EXTENSION = "urn:a2a-grpc:extension:skill-schemas:1"
 # The key, in a message's metadata, that names the skill which it is for.
 SKILL_ID = "skillId"
 
 
-class Described(Protocol):
-    @property
-    def input_schema(self) -> Mapping[str, Any] | None: ...
-    @property
-    def output_schema(self) -> Mapping[str, Any] | None: ...
-
-
 class SkillSchemas:
-    def __init__(self, skills: Mapping[str, Described]) -> None:
+    def __init__(self, skills: Mapping[str, "Skill"]) -> None:
         self.published: dict[str, dict[str, Any]] = {}
         self._inputs = {name: self._compile(name, "input", each.input_schema) for name, each in skills.items()}
         self._outputs = {name: self._compile(name, "output", each.output_schema) for name, each in skills.items()}
@@ -29,12 +25,13 @@ class SkillSchemas:
     def _compile(self, skill_id: str, side: str, schema: Mapping[str, Any] | None) -> Any:
         if schema is None:
             return None
-        self.published.setdefault(skill_id, {})[side] = schema
         try:
-            return compile_schema(schema)
+            validator = compile_schema(schema)
         except Exception as error:
             complaint = getattr(error, "message", error)
             raise ConfigurationError(f"the {side} schema of skill {skill_id!r} is not valid: {complaint}") from None
+        self.published.setdefault(skill_id, {})[side] = validator.schema
+        return validator
 
     def admit(self, message: pb.Message) -> None:
         """Checks a task's first message, and notes its skill in its metadata, where later runs find it."""

@@ -152,9 +152,8 @@ class SqlStore(Store):
     async def count(self, query: Query) -> int:
         since = query.since
         if query.context_id:
-            matches = f"scope = $1 AND context_id = $2 AND updated >= $3 {_state_filter(query)}"
-            sql = f"SELECT count(*) FROM tasks WHERE {matches}"
-            return int((await self._read(sql, query.scope, query.context_id, since))[0][0])
+            sql = f"SELECT count(*) FROM tasks WHERE {_matches(query)}"
+            return int((await self._read(sql, query.scope, since, query.context_id))[0][0])
         mine = f"scope = $1 AND state IN ({', '.join(map(str, _states(query)))})"
         parameters = [query.scope, since, tallies.end_of_bucket(since, tallies.SHIFTS[0])]
         terms = [f"(SELECT count(*) FROM tasks WHERE {mine} AND updated >= $2 AND updated < $3)"]
@@ -308,8 +307,8 @@ def _commit(writes: Sequence[Write], writer: str) -> Transaction[tuple[list[bool
         task_id = write.head.id
         current = after.get(task_id) or before.get(task_id)
         repeated = write.key and (write.key.key not in unused or keys[write.key.key] != write.key)
-        if repeated or not write.admit(current):
-            results.append(write.landed(current))
+        if repeated or not write.pass_fence(current):
+            results.append(write.was_stored(current))
             continue
         results.append(True)
         after[task_id] = write.head

@@ -7,6 +7,7 @@ from benchmarks.sections.large import LARGE
 from benchmarks.sections.memory import GROWTH, IDLE
 from benchmarks.sections.multiplex import MULTIPLEX
 from benchmarks.sections.operations import BINDINGS, OPERATIONS
+from benchmarks.sections.overload import OVERLOAD
 from benchmarks.sections.postgres import POSTGRES, REPLICAS
 from benchmarks.sections.profile import PROFILE
 from benchmarks.sections.stored import EXPIRY, STORED
@@ -19,7 +20,7 @@ SECTIONS = {
         (VERSUS, PROFILE, SINGLE, POSTGRES, REPLICAS, CLIENTS),
         (BINDINGS, JWT, OPERATIONS, IN_PROCESS),
         (CHUNKS, PACED, MERGING, MULTIPLEX, FAN_OUT),
-        (LARGE, STORED, EXPIRY, IDLE, GROWTH),
+        (OVERLOAD, LARGE, STORED, EXPIRY, IDLE, GROWTH),
     )
     for section in group
 }

@@ -1,6 +1,7 @@
 """The agent that `a2a-grpc serve` runs."""
 
 import os
+import time
 
 from a2a_grpc import Agent, Artifact, InputRequired, Jwt
 from benchmarks.servers.script import CHUNK, paced, read
@@ -25,7 +26,12 @@ async def describe(call):
 async def follow(ctx, verb, count, pause):
     if verb == "ask":
         raise InputRequired("And then?")
-    if verb == "echo":
+    if verb == "work":
+        until = time.thread_time() + count / 1e6
+        while time.thread_time() < until:
+            pass
+        yield CHUNK
+    elif verb == "echo":
         yield Artifact(*ctx.message.parts[1:])
     elif pause:
         async for chunk in paced(verb, count, pause):
