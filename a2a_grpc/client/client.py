@@ -7,20 +7,20 @@ from typing import Any, Self, Unpack
 
 from a2a_grpc import types as pb
 from a2a_grpc.client import runs
-from a2a_grpc.client.credentials import checked
-from a2a_grpc.client.discovery import Target, check_wishes, choose_interfaces, find_card
-from a2a_grpc.client.following import read_task
-from a2a_grpc.client.interpreter import checked_task
-from a2a_grpc.client.langgraph import with_answer
-from a2a_grpc.client.link import Effort, Link, Settings
+from a2a_grpc.client.answers import checked_task, read_task, with_history_answer, with_langgraph_answer
+from a2a_grpc.client.assembly import invalid_response
+from a2a_grpc.client.credentials import checked_headers
+from a2a_grpc.client.discovery import Target, check_target, choose_interfaces, find_card
 from a2a_grpc.client.network import FilePath, Network
-from a2a_grpc.client.options import CallOptions, SendOptions, check_names, webhook_config
+from a2a_grpc.client.options import CallOptions, SendOptions, check_names, new_call, webhook_config
+from a2a_grpc.client.remote import ClientCall, RemoteAgent, Settings
 from a2a_grpc.client.runs import Run, Stream
-from a2a_grpc.errors import ConfigurationError, RemoteError, UntrustedCard
-from a2a_grpc.limits import CLIENT_RETRIES, MAX_REPLY_BYTES
+from a2a_grpc.errors import ConfigurationError, UntrustedCard
 from a2a_grpc.protocol.ids import new_id
 from a2a_grpc.protocol.values import as_list
 from a2a_grpc.protocol.wire.operations import OPERATIONS
+
+_MAX_FRUITLESS_PAGES = 100
 
 
 class ConnectOptions(CallOptions, total=False):
@@ -45,50 +45,47 @@ def connect(target: Target, **options: Unpack[ConnectOptions]) -> "Client":
 
 
 class Client:
+    """Calls one agent. Concurrent calls may share it, each with its own credentials."""
+
     card: pb.AgentCard | None = None  # there is none for a grpc:// target
 
     def __init__(self, target: Target, options: ConnectOptions) -> None:
         check_names(options, ConnectOptions.__optional_keys__)
-        check_wishes(target, options.get("binding"), options.get("version"))
+        check_target(target, options.get("binding"), options.get("version"))
+        for name, least in (("retries", 0), ("max_reply_bytes", 1)):
+            if not isinstance(value := options.get(name, least), int) or value < least:
+                raise ConfigurationError(f"{name} must be a whole number of at least {least}, not {value!r}")
         self._target, self._options = target, options
-        self._opened: Link | None = None
-        headers = checked(options.get("headers") or {})
+        self._opened: RemoteAgent | None = None
+        headers = checked_headers(options.get("headers") or {})
         if extensions := options.get("extensions"):
-            headers |= checked({"a2a-extensions": ",".join(as_list(extensions))})
-        network = Network(
-            options.get("ca"),
-            options.get("cert"),
-            options.get("key"),
-            options.get("allow_cleartext", False),
-            _whole("max_reply_bytes", options.get("max_reply_bytes", MAX_REPLY_BYTES), 1),
-        )
-        self.settings = Settings(
-            network,
-            options.get("credentials"),
-            headers,
-            options.get("tenant", ""),
-            options.get("timeout"),
-            _whole("retries", options.get("retries", CLIENT_RETRIES), 0),
-            options.get("wait_for_ready", False),
-        )
+            headers |= checked_headers({"a2a-extensions": ",".join(as_list(extensions))})
+        network = Network(**_fields_of(Network, options))
+        self.settings = Settings(**_fields_of(Settings, {**options, "network": network, "headers": headers}))
 
     async def open(self, **for_card: Unpack[CallOptions]) -> Self:
+        """Reads the card and chooses its interfaces. `async with` and `await` do this."""
         if self._opened is None:
             self.card = card = await self.read_card(**for_card)
-            options, effort = self._options, Effort(self.settings, for_card)
+            options, call = self._options, ClientCall(self.settings, for_card)
             source = self._target if isinstance(self._target, str) else ""
-            interfaces = choose_interfaces(card, source, options.get("binding"), options.get("version"), effort)
-            self._opened = self._opened or Link(card, interfaces, self.settings, bool(options.get("binding")))
+            interfaces = choose_interfaces(card, source, options.get("binding"), options.get("version"), call)
+            self._opened = self._opened or RemoteAgent(card, interfaces, self.settings, bool(options.get("binding")))
         return self
 
     async def read_card(self, **options: Unpack[CallOptions]) -> pb.AgentCard | None:
         """Fetches, verifies and checks the card. The client need not be open, so any interfaces will do."""
-        card = await find_card(self._target, Effort(self.settings, options), self._options.get("verify"))
+        card = await find_card(self._target, ClientCall(self.settings, options), self._options.get("verify"))
         if check := self._options.get("check_card"):
-            await _consult(check, card)
+            if card is None:
+                raise ConfigurationError("a grpc:// target has no card to check; give its HTTP address or its card")
+            verdict = check(card)
+            if (await verdict if inspect.isawaitable(verdict) else verdict) is False:
+                raise UntrustedCard("the card was refused by check_card")
         return card
 
     async def close(self) -> None:
+        """Closes the connections. Calls in flight fail, and their tasks go on."""
         if self._opened:
             await self._opened.close()
 
@@ -102,7 +99,7 @@ class Client:
         await self.close()
 
     @property
-    def link(self) -> Link:
+    def remote(self) -> RemoteAgent:
         if self._opened is None:
             raise RuntimeError("the client is not open; use `async with connect(...)` or `await connect(...)`")
         return self._opened
@@ -110,26 +107,29 @@ class Client:
     @property
     def interface(self) -> pb.AgentInterface:
         """The binding, version and URL in use."""
-        return self.link.interface
+        return self.remote.interface
 
     async def send(self, *content: object, wait: bool = True, **options: Unpack[SendOptions]) -> Run:
         """Sends text, files and JSON data, and waits until the task ends or needs something."""
-        return await runs.send(self.link, content, options, wait=wait)
+        return await runs.send(self.remote, content, options, wait=wait)
 
     def stream(self, *content: object, **options: Unpack[SendOptions]) -> Stream:
-        return Stream(self.link, options, content=content)
+        """Like `send`, but gives the answer as it comes. The message is sent at the first read."""
+        return Stream(self.remote, options, content=content)
 
     def watch(self, task_id: str, *, to_end: bool = False, **options: Unpack[CallOptions]) -> Stream:
         """Streams a task from its start, until it ends or, without `to_end`, waits for its caller."""
-        return Stream(self.link, options, task_id=task_id, to_end=to_end)
+        return Stream(self.remote, options, task_id=task_id, to_end=to_end)
 
     async def get(self, task_id: str, *, history_length: int | None = None, **options: Unpack[CallOptions]) -> Run:
         """The task as it stands. Unlike a send, it does not raise for one that failed."""
         request = pb.GetTaskRequest(id=task_id, history_length=history_length)
-        return Run(self.link, options, await read_task(self.link, request, self._effort(options, task_id)))
+        task = await read_task(self.remote, request, new_call(self.remote, options, task_id))
+        return Run(self.remote, options, task if self.remote.is_ours else with_history_answer(task))
 
     async def cancel(self, task_id: str, **options: Unpack[CallOptions]) -> Run:
-        return await runs.cancel(self.link, task_id, options)
+        """Asks the agent to cancel a task, and gives the task as it then stands."""
+        return await runs.cancel(self.remote, task_id, options)
 
     async def tasks(
         self,
@@ -151,64 +151,65 @@ class Client:
             history_length=history_length,
             page_size=page_size,
         )
-        given = set()  # a task that changes meanwhile may be on several pages
-        async for page in self._pages("ListTasks", request, options):
-            for task in map(checked_task, page.tasks):
-                if task.id not in given:
-                    given.add(task.id)
-                    if artifacts:
-                        await with_answer(self.link, task, self._effort(options, task.id))
-                    yield Run(self.link, options, task)
+        async for task in self._listed("ListTasks", request, "tasks", options):
+            checked_task(task)
+            if artifacts and not self.remote.is_ours:
+                with_history_answer(
+                    await with_langgraph_answer(self.remote, task, new_call(self.remote, options, task.id))
+                )
+            yield Run(self.remote, options, task)
 
     async def add_webhook(
         self, task_id: str, webhook: str | pb.TaskPushNotificationConfig, **options: Unpack[CallOptions]
     ) -> pb.TaskPushNotificationConfig:
+        """Has the task's events posted to a URL."""
         config = webhook_config(webhook)
         config.task_id, config.id = task_id, config.id or new_id()  # with an id, a retry adds no second one
-        return await self._call("CreateTaskPushNotificationConfig", config, options)  # type: ignore[no-any-return]
+        return await self._request("CreateTaskPushNotificationConfig", config, options)  # type: ignore[no-any-return]
 
     async def get_webhook(
         self, task_id: str, webhook_id: str, **options: Unpack[CallOptions]
     ) -> pb.TaskPushNotificationConfig:
+        """One of the task's webhooks."""
         request = pb.GetTaskPushNotificationConfigRequest(task_id=task_id, id=webhook_id)
-        return await self._call("GetTaskPushNotificationConfig", request, options)  # type: ignore[no-any-return]
+        return await self._request("GetTaskPushNotificationConfig", request, options)  # type: ignore[no-any-return]
 
     async def webhooks(self, task_id: str, **options: Unpack[CallOptions]) -> list[pb.TaskPushNotificationConfig]:
+        """All of the task's webhooks."""
         request = pb.ListTaskPushNotificationConfigsRequest(task_id=task_id)
-        pages = self._pages("ListTaskPushNotificationConfigs", request, options)
-        return [config async for page in pages for config in page.configs]
+        return [config async for config in self._listed("ListTaskPushNotificationConfigs", request, "configs", options)]
 
     async def remove_webhook(self, task_id: str, webhook_id: str, **options: Unpack[CallOptions]) -> None:
+        """Stops the posts to one webhook."""
         request = pb.DeleteTaskPushNotificationConfigRequest(task_id=task_id, id=webhook_id)
-        await self._call("DeleteTaskPushNotificationConfig", request, options)
+        await self._request("DeleteTaskPushNotificationConfig", request, options)
 
     async def extended_card(self, **options: Unpack[CallOptions]) -> pb.AgentCard:
         """The card for this caller. The client does not act on it."""
-        return await self._call("GetExtendedAgentCard", pb.GetExtendedAgentCardRequest(), options)  # type: ignore[no-any-return]
+        return await self._request("GetExtendedAgentCard", pb.GetExtendedAgentCardRequest(), options)  # type: ignore[no-any-return]
 
-    async def _call(self, name: str, request: Any, options: Mapping[str, Any]) -> Any:
-        return await self.link.call(OPERATIONS[name], request, self._effort(options, getattr(request, "task_id", "")))
+    async def _request(self, name: str, request: Any, options: CallOptions) -> Any:
+        call = new_call(self.remote, options, getattr(request, "task_id", ""))
+        return await self.remote.request(OPERATIONS[name], request, call)
 
-    def _effort(self, options: Mapping[str, Any], task_id: str) -> Effort:
-        check_names(options)
-        return Effort(self.settings, options, task_id)
-
-    async def _pages(self, name: str, request: Any, options: CallOptions) -> AsyncGenerator[Any, None]:
-        seen = set()
-        while True:
-            yield (page := await self._call(name, request, options))
+    async def _listed(self, name: str, request: Any, field: str, options: CallOptions) -> AsyncGenerator[Any, None]:
+        """Each item once, since one that changes meanwhile may be on several pages."""
+        given, fruitless = set(), 0
+        while fruitless < _MAX_FRUITLESS_PAGES:
+            page, fruitless = await self._request(name, request, options), fruitless + 1
+            for item in getattr(page, field):
+                if (key := (item.id, getattr(item, "url", ""))) not in given:  # a webhook may have no id
+                    given.add(key)
+                    fruitless = 0
+                    yield item
             if not page.next_page_token:
                 return
-            if page.next_page_token in seen:
-                raise RemoteError("the agent's pages go round in a circle", "INVALID_AGENT_RESPONSE")
-            seen.add(page.next_page_token)
             request.page_token = page.next_page_token
+        raise invalid_response(f"{fruitless} pages in a row with nothing new")
 
 
-def _whole(name: str, value: object, least: int) -> int:
-    if not isinstance(value, int) or value < least:
-        raise ConfigurationError(f"{name} must be a whole number of at least {least}, not {value!r}")
-    return value
+def _fields_of(kind: type, options: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if name in kind.__annotations__}
 
 
 def _state_named(name: str) -> str:
@@ -218,11 +219,3 @@ def _state_named(name: str) -> str:
         names = ", ".join(each.removeprefix("TASK_STATE_").lower() for each in known)
         raise ConfigurationError(f"{name!r} is not a task state; there are {names}")
     return full
-
-
-async def _consult(check: Callable[[pb.AgentCard], Any], card: pb.AgentCard | None) -> None:
-    if card is None:
-        raise ConfigurationError("a grpc:// target has no card to check; give the agent's HTTP address or its card")
-    verdict = check(card)
-    if (await verdict if inspect.isawaitable(verdict) else verdict) is False:
-        raise UntrustedCard("the card was refused by check_card")

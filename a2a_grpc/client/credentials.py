@@ -10,9 +10,9 @@ from time import monotonic
 from typing import TypeAlias
 from urllib.parse import quote_plus
 
-from a2a_grpc.client.network import Network, Place
+from a2a_grpc.client.network import Network, Origin
 from a2a_grpc.errors import ConfigurationError, RemoteError
-from a2a_grpc.limits import FETCH_SECONDS, MAX_CARD_BYTES
+from a2a_grpc.limits import FETCH_SECONDS
 
 Headers: TypeAlias = dict[str, str]
 # A bearer token, a user name and password, or headers such as an API key.
@@ -22,7 +22,7 @@ Credentials: TypeAlias = "Fixed | ClientCredentials | Callable[[], Fixed | Await
 _NAME = re.compile(r"[0-9a-z_.-]+")
 
 
-def checked(headers: Mapping[str, str]) -> Headers:
+def checked_headers(headers: Mapping[str, str]) -> Headers:
     """Headers that every binding can carry. Errors never quote a value."""
     result = {}
     for name, value in headers.items():
@@ -45,11 +45,11 @@ async def headers_for(credentials: Credentials, network: Network) -> Headers:
         given = await given
     match given:
         case str(token):
-            return checked({"authorization": f"Bearer {token.strip()}"})
+            return checked_headers({"authorization": f"Bearer {token.strip()}"})
         case (str(user), str(password)):
             return {"authorization": _basic(user, password)}
         case Mapping():
-            return checked(given)
+            return checked_headers(given)
     raise ConfigurationError("credentials are a token, a (user, password) pair, headers, or a function that gives one")
 
 
@@ -73,6 +73,7 @@ class ClientCredentials:
     _fetch: "asyncio.Task[None] | None" = field(default=None, init=False, repr=False)
 
     async def token(self, network: Network) -> str:
+        """The current access token, which is fetched if need be."""
         if monotonic() >= self._renew_at:
             fetch = self._fetch
             if fetch is None or fetch.done() or fetch.get_loop() is not asyncio.get_running_loop():
@@ -87,21 +88,19 @@ class ClientCredentials:
             self._renew_at = 0.0
 
     async def _renew(self, network: Network) -> None:
-        from a2a_grpc.client.web import Web
+        from a2a_grpc.client.http_session import fetch_json
 
-        place = Place.parse(self.token_url)
-        network.check_private(place)
+        origin = Origin.parse(self.token_url)
+        network.check_private(origin)
         scope = self.scopes if isinstance(self.scopes, str) else " ".join(self.scopes)
         form = {"grant_type": "client_credentials", **({"scope": scope} if scope else {}), **self.params}
         headers = {"authorization": _basic(quote_plus(self.client_id), quote_plus(self.client_secret))}
         started = monotonic()
         try:
-            async with Web(network) as web:
-                response = await web.request("POST", self.token_url, headers, form, FETCH_SECONDS)
-                document = await web.json(response, MAX_CARD_BYTES)
+            response, document = await fetch_json(network, "POST", self.token_url, headers, form, FETCH_SECONDS)
         except (TimeoutError, RemoteError) as error:
             cause = str(error) or "it did not answer in time"
-            raise RemoteError(f"no token from {place}: {cause}", "UNAVAILABLE", sent=False) from None
+            raise RemoteError(f"no token from {origin}: {cause}", "UNAVAILABLE", sent=False) from None
         match document:
             case {"access_token": str(token)} if response.status == 200:
                 given = str(document.get("expires_in"))
@@ -113,4 +112,4 @@ class ClientCredentials:
             case _:
                 cause = f"HTTP {response.status}"
         reason = "UNAVAILABLE" if response.status >= 500 or response.status == 429 else "UNAUTHENTICATED"
-        raise RemoteError(f"no token from {place}: {cause}", reason, sent=False)
+        raise RemoteError(f"no token from {origin}: {cause}", reason, sent=False)

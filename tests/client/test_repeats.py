@@ -49,6 +49,17 @@ async def test_an_authenticated_callers_own_id_runs_once(serve, sqlite_url, targ
     assert runs == ["pay 5", "pay 6", "ask", "7"]
 
 
+@pytest.mark.parametrize("durable", [False, True], ids=["memory", "sqlite"])
+async def test_an_answer_runs_once_however_its_task_is_named(serve, sqlite_url, durable):
+    server = await serve(till(runs := [], Bearer({"alice": TOKEN})), sqlite_url if durable else "memory")
+    async with connect(server.http_url, credentials=TOKEN) as client:
+        asked = await client.send("ask")
+        await asked.reply(payment("ask"))
+        await client.send(payment("ask"), task_id=asked.task_id)
+        await client.send(payment("ask"), task_id=asked.task_id, context_id=asked.context_id)
+    assert runs == ["ask", "ask"]
+
+
 @pytest.mark.parametrize("token", [TOKEN, None], ids=["authenticated", "anonymous"])
 async def test_a_message_with_its_own_id_is_retried_safely(serve, sqlite_url, token):
     server = await serve(till(runs := [], *([Bearer({"alice": token})] if token else [])), sqlite_url)
@@ -92,7 +103,7 @@ async def test_only_a_refusal_that_stored_nothing_is_retried_without_a_key(serve
 async def test_a_timeout_names_the_task(serve, sqlite_url, binding, kind):
     server = await serve(obey if "no reply" in kind else script, "memory" if kind == "memory" else sqlite_url)
     async with connect(server.http_url, binding=binding) as client:
-        assert client.link.repeats_cost_nothing == ("no reply" in kind)
+        assert client.remote.repeats_cost_nothing == ("no reply" in kind)
         started = await client.send("hang", wait=False)
         calls = client.send("hang", timeout=2), client.stream("hang", timeout=1).result(), started.wait(timeout=1)
         errors = await asyncio.gather(*calls, return_exceptions=True)

@@ -21,8 +21,8 @@ from a2a_grpc import (
 )
 from a2a_grpc import types as pb
 from a2a_grpc.client.discovery import choose_interfaces
-from a2a_grpc.client.link import Effort
-from a2a_grpc.client.network import Network, Place
+from a2a_grpc.client.network import Network, Origin
+from a2a_grpc.client.remote import ClientCall
 from a2a_grpc.errors import ConfigurationError
 from a2a_grpc.protocol.wire.cards import write_card
 from tests.client.script import agent as script
@@ -172,11 +172,11 @@ async def test_no_redirect_to_another_origin_is_followed(serve, website):
 @pytest.mark.parametrize("options", [{"credentials": "t"}, {"headers": {"X-Api-Key": "k"}}], ids=str)
 async def test_credentials_go_in_clear_text_only_to_loopback(url, private, options):
     async def sign(**settings):
-        effort = Effort(connect(url, **settings).settings, options)
-        assert effort.secret
-        return await effort.signed_headers(Place.parse(url))
+        call = ClientCall(connect(url, **settings).settings, options)
+        assert call.has_credentials
+        return await call.headers_with_credentials(Origin.parse(url))
 
-    assert Network().is_private(Place.parse(url)) == private
+    assert Network().is_private(Origin.parse(url)) == private
     assert await sign(allow_cleartext=True)
     if not private:
         with pytest.raises(ConfigurationError, match="clear text"):
@@ -186,22 +186,23 @@ async def test_credentials_go_in_clear_text_only_to_loopback(url, private, optio
 def chosen(source, *offered, binding=None, **options):
     names = ("protocol_binding", "protocol_version", "url")
     card = pb.AgentCard(supported_interfaces=[dict(zip(names, each.split(), strict=True)) for each in offered])
-    effort = Effort(connect(card, **options).settings, {})
-    return [each.url for each in choose_interfaces(card, source, binding, None, effort)]
+    call = ClientCall(connect(card, **options).settings, {})
+    return [each.url for each in choose_interfaces(card, source, binding, None, call)]
 
 
 def test_interfaces_are_tried_in_the_cards_order():
     offered = ("WS 1.0 wss://a", "GRPC 2.0 a:2", "JSONRPC 0.3.0 http://a/old", "GRPC 1.0 a:1", "JSONRPC 1.0 http://a/")
-    assert chosen("http://a", *offered) == ["http://a/", "grpc://a:1"]
+    assert chosen("http://a", *offered) == ["http://a/", "http://a/old", "grpc://a:1"]
+    assert chosen("http://a", "JSONRPC 0.3 http://a/", *offered[3:]) == ["http://a/", "grpc://a:1"]
     assert chosen("http://a", *offered[:4]) == ["http://a/old", "grpc://a:1"]
     assert chosen("http://a", *offered, "HTTP+JSON 1.0 https://a", credentials="t") == ["grpcs://a:1", "https://a"]
     with pytest.raises(RemoteError, match="no usable interface; it offers GRPC"):
         chosen("http://a", "GRPC 1.0 unix:/run/a.sock", "JSONRPC 1.0 file:///a")
 
 
-def test_interfaces_that_may_spoil_files_are_used_only_where_there_is_no_choice():
+def test_interfaces_that_may_spoil_files_come_last():
     offered = ("HTTP+JSON 0.3 http://a/rest", "GRPC 0.3 a:1", "JSONRPC 0.3 http://a/")
-    assert chosen("http://a", *offered) == ["http://a/"]
+    assert chosen("http://a", *offered) == ["http://a/", "http://a/rest", "grpc://a:1"]
     assert chosen("http://a", *offered[:2]) == ["http://a/rest", "grpc://a:1"]
     assert chosen("http://a", *offered, binding="grpc") == ["grpc://a:1"]
 
@@ -209,7 +210,7 @@ def test_interfaces_that_may_spoil_files_are_used_only_where_there_is_no_choice(
 def test_a_card_from_https_leads_only_to_tls():
     offered = ("JSONRPC 1.0 http://localhost/", "GRPC 1.0 grpc://a:2", "GRPC 1.0 a:1")
     assert chosen("HTTPS://a", *offered) == ["grpcs://a:1"]
-    assert chosen("https://a", *offered, allow_cleartext=True) == ["http://localhost/", "grpc://a:2"]
+    assert chosen("https://a", *offered, allow_cleartext=True) == ["http://localhost/", "grpc://a:2", "grpcs://a:1"]
     with pytest.raises(ConfigurationError, match="allow_cleartext"):
         chosen("https://a", *offered[:2])
 

@@ -6,7 +6,7 @@ from contextlib import aclosing
 from typing import Any
 
 from a2a_grpc import types as pb
-from a2a_grpc.client.transports.base import Transport
+from a2a_grpc.client.transports import Transport
 from a2a_grpc.errors import RemoteError
 from a2a_grpc.protocol.wire.dialects import GRPC, REST
 from a2a_grpc.protocol.wire.operations import LEGACY, Operation
@@ -20,7 +20,7 @@ class FileGuard(Transport):
     """Another transport, which raises where a file could be spoilt."""
 
     def __init__(self, inner: Transport) -> None:
-        self._inner, self.place = inner, inner.place
+        self._inner, self.origin = inner, inner.origin
 
     async def call(self, operation: Operation, request: Any, headers: Mapping[str, str], timeout: float | None) -> Any:
         _check_request(request)

@@ -1,19 +1,22 @@
 """The JSON-RPC and REST bindings."""
 
+import asyncio
 import re
 from abc import abstractmethod
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import aiohttp
 from yarl import URL
 
 from a2a_grpc import types as pb
+from a2a_grpc.client.http_session import HttpSession, failure, too_large
 from a2a_grpc.client.network import Network
-from a2a_grpc.client.transports.base import Transport, unreadable
-from a2a_grpc.client.web import Web, failure, too_large
+from a2a_grpc.client.transports import INSIDE_EVENT, Transport, unreadable
 from a2a_grpc.errors import A2AError, RemoteError
+from a2a_grpc.limits import STREAM_END_SECONDS
 from a2a_grpc.protocol.wire.dialects import Dialect, Method
 from a2a_grpc.protocol.wire.failures import read_json_error
 from a2a_grpc.protocol.wire.legacy.replies import wrapped
@@ -28,7 +31,7 @@ _PROTOCOL_EVENT_NAME = re.compile(rb"error|task|(task)?[-_.]?(status|artifact)[-
 class HttpTransport(Transport):
     def __init__(self, url: str, dialect: Dialect, network: Network) -> None:
         super().__init__(url, dialect, network)
-        self._url, self._web = URL(url), Web(network)
+        self._url, self._http = URL(url), HttpSession(network)
         self._fixed |= {"content-type": "application/json", "accept": "application/json"}
 
     @abstractmethod
@@ -41,10 +44,10 @@ class HttpTransport(Transport):
     async def call(self, operation: Operation, request: Any, headers: Mapping[str, str], timeout: float | None) -> Any:
         method, headers = self._prepare(operation, request, headers)
         verb, url, body = self._write(method, request)
-        return await self._read(method, await self._web.request(verb, url, headers, body, timeout))
+        return await self._read(method, await self._http.request(verb, url, headers, body, timeout))
 
     async def _read(self, method: Method, response: aiohttp.ClientResponse) -> Any:
-        document = await self._web.json(response, self._network.max_reply_bytes)
+        document = await self._http.json(response, self._network.max_reply_bytes)
         if response.status >= 300:
             raise read_json_error(document, response.status, response.headers)
         try:
@@ -58,47 +61,62 @@ class HttpTransport(Transport):
         method, headers = self._prepare(operation, request, headers)
         headers["accept"] = "text/event-stream"
         verb, url, body = self._write(method, request)
-        response = await self._web.request(verb, url, headers, body, timeout)
+        response = await self._http.request(verb, url, headers, body, timeout)
         if response.status != 200 or response.content_type != "text/event-stream":
             yield await self._read(method, response)
             return
         parser, limit, read, result = EventParser(), self._network.max_reply_bytes, method.response.read, self._result
+        receive: Any = response.content.readany
+        end = 0.0
         try:
-            while chunk := await response.content.readany():
+            while chunk := await receive():
                 for data in parser.feed(chunk):
                     if len(data) > limit:
                         raise too_large(limit)
                     try:
                         event = read(result(loads(data)))
                     except (A2AError, RemoteError):
-                        if not _is_aside(data):
+                        if data.strip() == b"[DONE]":  # some agents leave the stream open after it
+                            end = end or asyncio.get_running_loop().time() + STREAM_END_SECONDS
+                            receive = partial(_read_until, response, end)
+                        elif not _is_aside(data):
                             raise
                     else:
                         yield event
                 if parser.held > limit:
                     raise too_large(limit)
             if parser.inside_event:
-                raise RemoteError(f"the stream from {self.place} ended in the middle of an event", "UNAVAILABLE")
+                raise RemoteError(f"the stream from {self.origin} ended in the middle of an event", "UNAVAILABLE")
         except aiohttp.ClientError as error:
             raise failure(error, url) from None
         except A2AError as error:
             raise unreadable(error) from None
+        except asyncio.CancelledError as error:
+            if parser.inside_event:
+                error.add_note(INSIDE_EVENT)
+            raise
         finally:
             response.release()
 
     async def probe(self) -> None:
-        with suppress(RemoteError):
-            (await self._web.request("OPTIONS", self._url, {})).release()
+        (response := await self._http.request("OPTIONS", self._url, {})).release()
+        if response.status in (502, 503, 504):  # a gateway's, with nothing behind it
+            raise read_json_error(None, response.status)
 
     async def close(self) -> None:
-        await self._web.close()
+        await self._http.aclose()
+
+
+async def _read_until(response: aiohttp.ClientResponse, end: float) -> bytes:
+    with suppress(TimeoutError):
+        async with asyncio.timeout_at(end):
+            return await response.content.readany()
+    return b""
 
 
 def _is_aside(data: bytes) -> bool:
     """Whether an event that cannot be read is a ping, an end mark or the like, and so no part of the answer."""
-    if not isinstance(data, NamedEvent):
-        return data.strip() == b"[DONE]"
-    if _PROTOCOL_EVENT_NAME.fullmatch(data.name):
+    if not isinstance(data, NamedEvent) or _PROTOCOL_EVENT_NAME.fullmatch(data.name):
         return False
     try:
         document = loads(data)
@@ -115,7 +133,7 @@ class JsonRpcTransport(HttpTransport):
 
     def _result(self, document: Any) -> Any:
         if not isinstance(document, dict) or not ("id" in document or "result" in document or "error" in document):
-            raise RemoteError(f"the reply from {self.place} is not JSON-RPC", "INVALID_AGENT_RESPONSE")
+            raise RemoteError(f"the reply from {self.origin} is not JSON-RPC", "INVALID_AGENT_RESPONSE")
         if document.get("error") is not None:
             raise read_json_error(document)
         return document.get("result")  # some servers leave out a null one

@@ -2,7 +2,8 @@
 
 import socket
 from collections.abc import Mapping
-from typing import Any, Self
+from contextlib import aclosing
+from typing import Any
 from urllib.request import getproxies, proxy_bypass
 from weakref import WeakSet
 
@@ -10,9 +11,9 @@ import aiohttp
 from yarl import URL
 
 from a2a_grpc.auth.network import is_loopback
-from a2a_grpc.client.network import Network, Place
+from a2a_grpc.client.network import Network, Origin
 from a2a_grpc.errors import A2AError, ConfigurationError, RemoteError
-from a2a_grpc.limits import CONNECT_SECONDS, MAX_REDIRECTS
+from a2a_grpc.limits import CONNECT_SECONDS, MAX_CARD_BYTES, MAX_REDIRECTS
 from a2a_grpc.protocol.wire.protojson import loads
 
 _PATIENT = aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_SECONDS)  # an agent may think for hours
@@ -20,7 +21,7 @@ _NOT_CONNECTED = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, 
 _REDIRECTS = frozenset({301, 302, 303, 307, 308})
 
 
-class Web:
+class HttpSession:
     """Its methods raise only RemoteError, or TimeoutError when the given time is up."""
 
     def __init__(self, network: Network) -> None:
@@ -34,12 +35,7 @@ class Web:
         )
 
     async def request(
-        self,
-        method: str,
-        url: str | URL,
-        headers: Mapping[str, str],
-        body: object = None,
-        timeout: float | None = None,
+        self, method: str, url: str | URL, headers: Mapping[str, str], body: object = None, timeout: float | None = None
     ) -> aiohttp.ClientResponse:
         """No redirect to another origin is followed. The caller reads or closes the response."""
         url = URL(url)
@@ -84,16 +80,19 @@ class Web:
         except A2AError:
             return None
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         for response in list(self._responses):
             response.close()  # closing only the session would leave its reader waiting for ever
         await self._session.close()
 
-    async def __aenter__(self) -> Self:
-        return self
 
-    async def __aexit__(self, *_: object) -> None:
-        await self.close()
+async def fetch_json(
+    network: Network, method: str, url: str, headers: Mapping[str, str], body: object, timeout: float
+) -> tuple[aiohttp.ClientResponse, Any]:
+    """One request for a small document, on a connection of its own."""
+    async with aclosing(HttpSession(network)) as http:
+        response = await http.request(method, url, headers, body, timeout)
+        return response, await http.json(response, MAX_CARD_BYTES)
 
 
 def too_large(limit: int) -> RemoteError:
@@ -117,7 +116,7 @@ def failure(error: aiohttp.ClientError, url: URL) -> RemoteError:
 def _redirected(url: URL, response: aiohttp.ClientResponse) -> URL:
     try:
         target = url.join(URL(response.headers["location"]))
-        here, there = Place.parse(str(url)), Place.parse(str(target))
+        here, there = Origin.parse(str(url)), Origin.parse(str(target))
     except (KeyError, ValueError, ConfigurationError):
         raise RemoteError(f"{url.origin()} redirects to no valid URL", "INVALID_AGENT_RESPONSE") from None
     repeatable = response.method == "GET" or response.status >= 307
