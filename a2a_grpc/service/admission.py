@@ -7,7 +7,7 @@ the waiting happens here. That is cheaper too: tasks that start together find th
 import asyncio
 import logging
 from collections import deque
-from time import monotonic
+from time import monotonic, thread_time
 
 from a2a_grpc.engine.engine import Engine
 from a2a_grpc.errors import Overloaded
@@ -22,13 +22,14 @@ _RETRY_SECONDS, _CALM_SECONDS = 1, 2.0
 # A group starts when it is full, or when the loop has idled this long with no new call, or after the longest wait.
 _FULL, _LULL, _LONGEST_WAIT = 32, 0.000_2, 0.004
 _IDLE_ITERATION = 0.000_01  # a shorter one did nothing
-# This often, only a lull will do, for up to the longest intake. So no queue builds up unseen in a listener.
+# This often, the listeners are emptied, for up to the longest intake. So no queue builds up unseen in one.
 _INTAKE_EVERY, _LONGEST_INTAKE = 0.05, 0.2
+# They count as empty after a quiet time, which is this share of the loop's longest iteration.
+_PAUSE, _QUIET_SHARE = 0.001, 1 / 8
 # After so many groups in a row of fewer tasks than pay for the wait, tasks start at once until the next intake.
 _TRIES, _WORTHWHILE = 3, 4
 # An iteration of the loop should take no longer than this, and this much more for each task that is running.
 _ITERATION_SECONDS, _RUNNING_SECONDS = 0.025, 0.000_1
-_STORE_POLL_SECONDS = 0.002
 
 
 class Admission:
@@ -37,6 +38,7 @@ class Admission:
         self._queue: deque[tuple[float, asyncio.Future[None]]] = deque()
         self._serving: asyncio.Task[None] | None = None
         self._window = min(2 * _FULL, self._limits.backlog)  # how many tasks may be started and not yet stored
+        self._most_unstored, self._longest_iteration = 0, _PAUSE  # since the last intake
         self._small_groups = 0
         self._next_intake = 0.0
         self._late_since = self._last_refusal = 0.0
@@ -67,45 +69,57 @@ class Admission:
     async def _serve(self) -> None:
         queue, started = self._queue, 0
         while queue or started >= _WORTHWHILE:  # once more after a group, to see what it took
-            self._fit_window(started, await self._gather())
-            self._refuse_late()
-            room = self._window - self._engine.unstored
-            if queue and room <= 0:
-                await asyncio.sleep(_STORE_POLL_SECONDS)
-                started = self._window
-            elif started := min(room, len(queue)):
+            await self._gather()
+            if intake := monotonic() >= self._next_intake:
+                await self._empty_listeners()
+            await self._refuse_late()
+            if intake:
+                self._fit_window()
+                self._next_intake, self._small_groups = monotonic() + _INTAKE_EVERY, min(self._small_groups, _TRIES - 1)
+            unstored = self._engine.unstored
+            if started := max(min(self._window - unstored, len(queue)), 0):
                 self._small_groups = self._small_groups + 1 if len(queue) < _WORTHWHILE else 0
                 for _ in range(started):
                     if not (admitted := queue.popleft()[1]).done():
                         admitted.set_result(None)
+            elif queue:
+                await self._pause(_PAUSE)
+            self._most_unstored = max(self._most_unstored, unstored + started)
         self._serving = None
 
-    async def _gather(self) -> float:
-        """Lets more calls arrive, and gives the longest that the loop took over one iteration."""
-        queue, now, longest, idle = self._queue, monotonic(), 0.0, 0.0
-        intake = now >= self._next_intake
-        deadline = now + (_LONGEST_INTAKE if intake else _LONGEST_WAIT)
-        for iteration in range(2**62):
-            length, before = len(queue), now
-            await asyncio.sleep(0)
-            longest = max(longest, (now := monotonic()) - before)
-            idle = idle + min(now - before, _IDLE_ITERATION) if len(queue) == length else 0
-            done = not queue or idle >= _LULL or now >= deadline or (len(queue) >= _FULL and not intake)
-            if done and iteration:  # the last group's handlers begin in the second
-                break
-        if intake:
-            self._next_intake, self._small_groups = now + _INTAKE_EVERY, min(self._small_groups, _TRIES - 1)
-        return longest
+    async def _pause(self, seconds: float = 0) -> float:
+        before = monotonic()
+        await asyncio.sleep(seconds)
+        self._longest_iteration = max(self._longest_iteration, took := monotonic() - before)
+        return took
 
-    def _fit_window(self, started: int, longest: float) -> None:
+    async def _gather(self) -> None:
+        queue, deadline, idle = self._queue, monotonic() + _LONGEST_WAIT, 0.0
+        await self._pause()  # the last group's handlers begin in the iteration after this
+        while True:
+            length, took = len(queue), await self._pause()
+            idle = idle + min(took, _IDLE_ITERATION) if len(queue) == length else 0
+            if not 0 < len(queue) < _FULL or idle >= _LULL or monotonic() >= deadline:
+                return
+
+    async def _empty_listeners(self) -> None:
+        """Until the loop is no longer busy receiving. The pauses are real, because a listener's threads need the CPU."""
+        queue, deadline, quiet = self._queue, monotonic() + _LONGEST_INTAKE, _PAUSE / 4
+        enough = min(self._longest_iteration, _ITERATION_SECONDS) * _QUIET_SHARE
+        while quiet < enough and monotonic() < deadline:
+            length, used = len(queue), thread_time()
+            took = await self._pause(_PAUSE)
+            quiet = 0 if len(queue) > length and thread_time() - used > took / 2 else quiet + min(took, _PAUSE)
+
+    def _fit_window(self) -> None:
         """Keeps the loop's iterations short, or the wait would again be where it cannot be seen."""
-        allowed = _ITERATION_SECONDS + _RUNNING_SECONDS * len(self._engine.owned)
-        if longest > allowed:
-            self._window = max(int(min(self._window, max(started, _WORTHWHILE)) * allowed / longest), 1)
-        elif 2 * started >= self._window and 2 * longest < allowed:
-            self._window = min(self._window + self._window // 4 + 1, self._limits.backlog)
+        room = (_ITERATION_SECONDS + _RUNNING_SECONDS * len(self._engine.owned)) / self._longest_iteration
+        if room < 1 or self._most_unstored >= self._window:
+            fitting = min(self._window, max(self._most_unstored, _WORTHWHILE)) * min(room, 2)
+            self._window = max(min(int(fitting), self._limits.backlog), 1)
+        self._most_unstored, self._longest_iteration = self._engine.unstored, _PAUSE
 
-    def _refuse_late(self) -> None:
+    async def _refuse_late(self) -> None:
         queue, now, limit = self._queue, monotonic(), self._limits.wait
         if self._last_refusal and now - self._last_refusal > _CALM_SECONDS:
             self._late_since = self._last_refusal = 0.0
@@ -123,3 +137,4 @@ class Admission:
             if not (admitted := queue.popleft()[1]).done():
                 complaint = "tasks are arriving faster than the server can start them"
                 admitted.set_exception(Overloaded(complaint, retry_after=_RETRY_SECONDS))
+        await asyncio.sleep(0)  # the time that refusals take says nothing about how many tasks fit

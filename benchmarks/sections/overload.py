@@ -16,12 +16,13 @@ _TASKS = {
     "20 ms": (20_000, False),
     "2 ms": (2_000, False),
     "2 ms, with a retry key": (2_000, True),
+    "0.5 ms": (500, False),
     "0.2 ms": (200, False),
 }
 _BINDINGS = {"gRPC": "gRPC", "JSON-RPC": "JSON-RPC"}
 
 
-async def _capacity(send, seconds):
+async def _capacity(send, callers, seconds):
     async def work():
         nonlocal done
         while time.monotonic() < start + seconds:
@@ -29,7 +30,7 @@ async def _capacity(send, seconds):
             done += 1
 
     done, start = 0, time.monotonic()
-    await asyncio.gather(*(work() for _ in range(IN_FLIGHT // 4)))
+    await asyncio.gather(*(work() for _ in range(callers)))
     return done / (time.monotonic() - start)
 
 
@@ -72,7 +73,7 @@ async def _measure(bench):
                         (caller := copy.copy(caller)).headers = {"idempotency-key": new_id()}
                     await caller.call("SendMessage", saying(f"work {work}"))
 
-                capacity = await _capacity(send, 1.5)
+                capacity = await _capacity(send, min(IN_FLIGHT, 100_000 // work), 1.5)
                 bench.record(
                     row, column, capacity=capacity, **await _offer(send, 2 * capacity, 2 if bench.quick else 8)
                 )
@@ -82,8 +83,9 @@ async def _measure(bench):
 OVERLOAD = Section(
     "overload",
     "Twice the capacity",
-    "Each handler uses the CPU that its row names, on SQLite. Capacity is what 8 callers get done, and then calls "
-    "start at twice that rate for 8 s, whatever becomes of earlier ones. Refused calls are not sent again.",
+    "Each handler uses the CPU that its row names, on SQLite. Capacity is what up to 32 callers get done, and "
+    "then calls start at twice that rate for 8 s, whatever becomes of earlier ones. Refused calls are not sent again. "
+    "The load generator shares the machine, and at the highest rate it needs most of a core.",
     _measure,
     {
         "capacity": "Capacity, tasks a second",
