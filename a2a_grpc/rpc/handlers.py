@@ -1,7 +1,7 @@
 """Carries calls from grpc.aio. Handlers take and give bytes, so that parse errors are ours to word."""
 
 from dataclasses import dataclass
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, ClassVar, NoReturn, TypeAlias
 from urllib.parse import unquote
 
 import grpc
@@ -38,6 +38,7 @@ def peer_host(peer: str) -> str:
 class Rpc:
     """One call."""
 
+    lull: ClassVar[float] = 0.000_2  # each call passes through another thread
     method: Method
     call: Call
     context: RpcContext

@@ -19,8 +19,8 @@ _PATIENCE = 1.5
 # Refused callers are told to come back after a second. An overload is over once they could have, and none is late.
 _RETRY_SECONDS, _CALM_SECONDS = 1, 2.0
 
-# A group starts when it is full, or when the loop has idled this long with no new call, or after the longest wait.
-_FULL, _LULL, _LONGEST_WAIT = 32, 0.000_2, 0.004
+# A group starts when it is full, or after a lull with no new call, or after the longest wait.
+_FULL, _LONGEST_WAIT = 32, 0.004
 _IDLE_ITERATION = 0.000_01  # a shorter one did nothing
 # This often, the listeners are emptied, for up to the longest intake. So no queue builds up unseen in one.
 _INTAKE_EVERY, _LONGEST_INTAKE = 0.05, 0.2
@@ -40,21 +40,24 @@ class Admission:
         self._window = min(2 * _FULL, self._limits.backlog)  # how many tasks may be started and not yet stored
         self._most_unstored, self._longest_iteration = 0, _PAUSE  # since the last intake
         self._small_groups = 0
-        self._next_intake = 0.0
+        self._next_intake = self._lull = 0.0
         self._late_since = self._last_refusal = 0.0
 
     @property
     def backlog(self) -> int:
         return len(self._queue) + self._engine.unstored
 
+    def is_grouping(self) -> bool:
+        return not self._small_groups
+
     def is_queueing(self) -> bool:
         if self._small_groups < _TRIES or monotonic() >= self._next_intake:
             return True
         return self._serving is not None or self._engine.unstored >= self._limits.backlog
 
-    async def wait(self) -> None:
+    async def wait(self, lull: float) -> None:
         """Returns when the task may start, or raises Overloaded."""
-        loop, arrived = self._engine.committer.loop, monotonic()
+        loop, arrived, self._lull = self._engine.committer.loop, monotonic(), lull
         self._queue.append((arrived, admitted := loop.create_future()))
         self._serving = self._serving or loop.create_task(self._serve())
         try:
@@ -99,7 +102,7 @@ class Admission:
         while True:
             length, took = len(queue), await self._pause()
             idle = idle + min(took, _IDLE_ITERATION) if len(queue) == length else 0
-            if not 0 < len(queue) < _FULL or idle >= _LULL or monotonic() >= deadline:
+            if not 0 < len(queue) < _FULL or idle >= self._lull or monotonic() >= deadline:
                 return
 
     async def _empty_listeners(self) -> None:

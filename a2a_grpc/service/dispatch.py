@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any, Protocol, TypeAlias
+from typing import Any, ClassVar, Protocol, TypeAlias
 
 from a2a_grpc import types as pb
 from a2a_grpc.auth.call import Call
@@ -35,6 +35,8 @@ class Body(Protocol):
 
 
 class Binding(Protocol):
+    lull: ClassVar[float]  # the longest that its listener takes between calls that arrived together, in seconds
+
     def open(self, body: bytes, version: str) -> tuple[Method, Any]:
         """The method that is called, and what its codec reads. `version` is what the request asks for, if anything."""
         ...
@@ -83,7 +85,7 @@ class Dispatcher:
 
     async def _serve(self, method: Method, request: Any, call: Call, binding: Binding) -> Any:
         if type(request) is pb.SendMessageRequest and self.admission.is_queueing():
-            await self.admission.wait()
+            await self.admission.wait(binding.lull)
         result = await getattr(self.service, method.operation.method)(request, call)
         if (form := method.events) is None:
             if self.interceptors:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from math import ceil
-from typing import Any
+from typing import Any, ClassVar
 
 import orjson
 
@@ -54,6 +54,7 @@ class KeepAlive:
 class Exchange(ABC):
     """One call."""
 
+    lull: ClassVar[float] = 0.000_06
     _before, _after = b"", b""  # what goes around each result
     _stream: EventStream | None = None  # once its reply has begun
     _whole: Reply | None = None  # a stream that was over at its first read
@@ -89,9 +90,16 @@ class Exchange(ABC):
         finally:
             if self._stream:
                 self._keep_alive.streams.discard(self._stream)
-        if self._stream or self._whole:
-            return self._whole
-        return Reply(b"".join((self._before, dump_json(result), self._after)), self._headers(_json_headers(request)))
+        if self._stream:
+            return None
+        reply = self._whole or self._reply(result)
+        if dispatcher.admission.is_grouping():
+            await asyncio.sleep(0)  # the group's replies are all encoded before the kernel's work cools the caches
+        return reply
+
+    def _reply(self, result: Any) -> Reply:
+        body = b"".join((self._before, dump_json(result), self._after))
+        return Reply(body, self._headers(_json_headers(self._request)))
 
     async def send(self, events: list[bytes], stream: EventStream) -> None:
         before, after = b"data: " + self._before, self._after + b"\n\n"
