@@ -106,7 +106,7 @@ class Admission:
                 return
 
     async def _empty_listeners(self) -> None:
-        """Until the loop is no longer busy receiving. The pauses are real, because a listener's threads need the CPU."""
+        """Until the loop is not busy receiving. The pauses are real, because a listener's threads need the CPU."""
         queue, deadline, quiet = self._queue, monotonic() + _LONGEST_INTAKE, _PAUSE / 4
         enough = min(self._longest_iteration, _ITERATION_SECONDS) * _QUIET_SHARE
         while quiet < enough and monotonic() < deadline:
