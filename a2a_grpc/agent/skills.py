@@ -33,7 +33,7 @@ class SkillSchemas:
         self.published.setdefault(skill_id, {})[side] = validator.schema
         return validator
 
-    def admit(self, message: pb.Message) -> None:
+    def choose_skill(self, message: pb.Message) -> None:
         """Checks a task's first message, and notes its skill in its metadata, where later runs find it."""
         failures = []
         for skill_id in self._candidates(message):

@@ -41,9 +41,7 @@ class Call:
     version: str = "1.0"
     agent_id: str = ""  # when the URL names one
     source: Any = field(default=None, repr=False)  # the binding's own object, for its subclass; gone after the gate
-    state: Mapping[str, Any] = field(
-        default_factory=dict, repr=False
-    )  # what a host application attached to the request
+    state: Mapping[str, Any] = field(default_factory=dict, repr=False)  # what a host application attached
 
     # The service fills these in.
     tenant: str = ""
@@ -78,12 +76,15 @@ class Call:
         return self.headers.get(name.lower(), "")
 
     def entrance(self) -> Entrance | None:
+        """The URL at which an HTTP caller sees the routes."""
         return None
 
     def all_headers(self, name: str) -> list[str]:
+        """Each value of a header that may be repeated."""
         return [self.headers[name]] if name in self.headers else []
 
     def cookie(self, name: str) -> str:
+        """Its value, or "" if the request has no such cookie."""
         pairs = (pair.strip().partition("=") for header in self.all_headers("cookie") for pair in header.split(";"))
         return next((value.strip('"') for key, _, value in pairs if key == name), "")
 

@@ -100,6 +100,7 @@ class Client:
 
     @property
     def remote(self) -> RemoteAgent:
+        """The connection that calls go through."""
         if self._opened is None:
             raise RuntimeError("the client is not open; use `async with connect(...)` or `await connect(...)`")
         return self._opened

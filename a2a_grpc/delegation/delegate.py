@@ -116,6 +116,7 @@ class Delegate:
         return Child(self._connection, step, self._call_options({}, headers))
 
     async def disconnect(self) -> None:
+        """Closes the shared connection. The next call opens another."""
         await self._connection.close()
 
 

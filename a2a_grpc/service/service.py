@@ -76,7 +76,7 @@ class Service:
         if agent.input_modes and agent.enforce_input_modes:
             check_input_modes(agent, message)
         if agent.schemas and not message.task_id:
-            agent.schemas.admit(message)
+            agent.schemas.choose_skill(message)
         submission.key = retry_key(message, call)
         if agent.reply_hook and not message.task_id:
             if reply := await _direct_reply(agent, request, call):
