@@ -1,8 +1,12 @@
 import signal
+import socket
 from contextlib import AsyncExitStack
+from functools import partial
 
+import aiohttp
 import pytest
 import uvloop
+from aiohttp import web
 from hypothesis import settings
 
 from a2a_grpc import Agent, Server
@@ -133,3 +137,42 @@ def spawn(tmp_path):
     yield spawn
     for server in servers:
         server.kill()
+
+
+@pytest.fixture
+def chores(spawn):
+    return partial(spawn, "tests.support.chores:agent")
+
+
+@pytest.fixture
+def fetch():
+    async def fetch(url, connector=None, **options):
+        """The status and the text, on a connection of its own."""
+        async with aiohttp.ClientSession(connector=connector) as session, session.get(url, **options) as response:
+            return response.status, await response.text()
+
+    return fetch
+
+
+@pytest.fixture
+def website(stack):
+    """Serves one aiohttp handler at every path, and gives its origin."""
+
+    async def website(handler):
+        app = web.Application()
+        app.router.add_route("*", "/{path:.*}", handler)
+        runner = web.AppRunner(app, shutdown_timeout=0.1, access_log=None)
+        await runner.setup()
+        stack.push_async_callback(runner.cleanup)
+        await web.TCPSite(runner, "127.0.0.1", 0).start()
+        return f"http://127.0.0.1:{runner.addresses[0][1]}"
+
+    return website
+
+
+@pytest.fixture
+def closed_port(stack):
+    """An address of ours at which nothing listens."""
+    held = stack.enter_context(socket.socket())
+    held.bind(("127.0.0.1", 0))
+    return f"127.0.0.1:{held.getsockname()[1]}"

@@ -1,5 +1,4 @@
 import asyncio
-import socket
 from contextlib import suppress
 
 import pytest
@@ -8,28 +7,12 @@ from aiohttp import web
 from a2a_grpc import connect
 from a2a_grpc import types as pb
 from tests.client.replies import CUT, card_for, framed
-from tests.client.scenarios import BINDINGS
+from tests.support.scenarios import BINDINGS
 
 
 @pytest.fixture(params=BINDINGS)
 def binding(request):
     return request.param
-
-
-@pytest.fixture
-def website(stack):
-    """Serves one aiohttp handler at every path, and gives its origin."""
-
-    async def website(handler):
-        app = web.Application()
-        app.router.add_route("*", "/{path:.*}", handler)
-        runner = web.AppRunner(app, shutdown_timeout=0.1, access_log=None)
-        await runner.setup()
-        stack.push_async_callback(runner.cleanup)
-        await web.TCPSite(runner, "127.0.0.1", 0).start()
-        return f"http://127.0.0.1:{runner.addresses[0][1]}"
-
-    return website
 
 
 async def _paced(request, events):
@@ -68,11 +51,3 @@ def scripted(website, stack):
         return await stack.enter_async_context(connect(card, **options)), calls
 
     return scripted
-
-
-@pytest.fixture
-def closed_port(stack):
-    """An address of ours at which nothing listens."""
-    held = stack.enter_context(socket.socket())
-    held.bind(("127.0.0.1", 0))
-    return f"127.0.0.1:{held.getsockname()[1]}"

@@ -8,7 +8,7 @@ from a2a_grpc import Agent, TaskFailed, connect_sync, testing
 from a2a_grpc.client.blocking import BlockingClient, BlockingStream
 from a2a_grpc.client.client import Client
 from a2a_grpc.client.runs import Stream
-from tests.client.script import agent
+from tests.support.script import agent
 
 
 def test_the_blocking_client(binding):

@@ -11,8 +11,8 @@ from a2a_grpc.auth.tls import Certificates
 from a2a_grpc.client.transports.http import HttpTransport
 from a2a_grpc.protocol.wire.cards import write_card
 from tests.client.replies import card_for
-from tests.client.script import agent as script
-from tests.trust.authority import Authority
+from tests.support.authority import Authority
+from tests.support.script import agent as script
 
 
 @pytest.fixture

@@ -18,9 +18,9 @@ from a2a_grpc import (
 )
 from a2a_grpc import types as pb
 from a2a_grpc.protocol.wire.failures import read_grpc_error
-from tests.client.relay import Relay
 from tests.client.replies import chunk, task
-from tests.client.script import agent as script
+from tests.support.relay import Relay
+from tests.support.script import agent as script
 from tests.support.tasks import eventually
 
 

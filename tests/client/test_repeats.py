@@ -7,10 +7,10 @@ import pytest
 from a2a_grpc import Agent, Bearer, CallTimeout, Custom, InputRequired, Principal, RemoteError, connect
 from a2a_grpc import types as pb
 from a2a_grpc.errors import NotAccepted, Unavailable
-from tests.client.relay import Relay
 from tests.client.replies import task
-from tests.client.script import agent as script
-from tests.client.script import obey
+from tests.support.relay import Relay
+from tests.support.script import agent as script
+from tests.support.script import obey
 
 TOKEN = "alice-0123456789abcdef"
 

@@ -1,8 +1,8 @@
 import pytest
 
 from a2a_grpc import Push
-from tests.client.scenarios import BINDINGS, Scenarios
-from tests.client.script import agent
+from tests.support.scenarios import BINDINGS, Scenarios
+from tests.support.script import agent
 
 
 @pytest.mark.parametrize("dialect", [f"{binding}-{version}" for version in ("1.0", "0.3") for binding in BINDINGS])

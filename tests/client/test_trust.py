@@ -25,9 +25,9 @@ from a2a_grpc.client.network import Network, Origin
 from a2a_grpc.client.remote import ClientCall
 from a2a_grpc.errors import ConfigurationError
 from a2a_grpc.protocol.wire.cards import write_card
-from tests.client.script import agent as script
-from tests.trust.authority import Authority
-from tests.trust.keys import key
+from tests.support.authority import Authority
+from tests.support.keys import key
+from tests.support.script import agent as script
 
 SECRETS = {"alice": "alice-0123456789abcdef", "bob": "bob-0123456789abcdef"}
 

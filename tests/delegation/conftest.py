@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from a2a_grpc import Agent, Delegate, InputRequired, connect
-from tests.client.scenarios import BINDINGS
+from tests.support.scenarios import BINDINGS
 from tests.support.tasks import eventually
 
 

@@ -14,7 +14,7 @@ from a2a_grpc import (
     connect,
     testing,
 )
-from tests.client.script import agent as script
+from tests.support.script import agent as script
 from tests.support.tasks import eventually
 
 

@@ -1,7 +1,7 @@
 """What users do with any agent, through the client, the command and a Delegate.
 
 A test module gives `url`, `dialect` and the `addresses` that lead to the card. The agent needs only the verbs count,
-ask and fail of tests/client/script.py.
+ask and fail of tests/support/script.py.
 """
 
 import json
@@ -10,8 +10,8 @@ import sys
 import pytest
 
 from a2a_grpc import Agent, Delegate, TaskFailed, connect
-from tests.client.scenarios import BINDINGS, Scenarios, counted
 from tests.interop.programs import Program
+from tests.support.scenarios import BINDINGS, Scenarios, counted
 
 
 def dialects(*versions):

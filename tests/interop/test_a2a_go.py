@@ -3,10 +3,10 @@
 import pytest
 
 from a2a_grpc import RemoteError, connect
-from tests.client.scenarios import Scenarios
 from tests.interop import peers
 from tests.interop.everyday import Everyday, dialects, gap
 from tests.interop.programs import served
+from tests.support.scenarios import Scenarios
 
 
 @pytest.fixture(scope="module")

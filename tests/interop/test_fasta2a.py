@@ -3,10 +3,10 @@
 import pytest
 
 from a2a_grpc import RemoteError, TaskCanceled, TaskFailed
-from tests.client.scenarios import Scenarios
 from tests.interop import peers
 from tests.interop.everyday import Everyday, gap
 from tests.interop.programs import served
+from tests.support.scenarios import Scenarios
 
 NO_STATUS_MESSAGE = gap("its store keeps no status message, so only a stream shows one")
 

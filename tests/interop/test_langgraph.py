@@ -7,11 +7,11 @@ import urllib.request
 import pytest
 
 from a2a_grpc import File, RemoteError, TaskCanceled, TaskFailed, connect
-from tests.client.relay import Relay
-from tests.client.scenarios import Scenarios, counted
 from tests.interop import peers
 from tests.interop.everyday import Everyday, gap
 from tests.interop.programs import served
+from tests.support.relay import Relay
+from tests.support.scenarios import Scenarios, counted
 
 # The server's whole environment. Its other reports (licence, usage, OpenTelemetry, Datadog) each start only when a
 # variable gives a key or an endpoint, so it inherits none.

@@ -5,10 +5,10 @@ import sys
 import pytest
 
 from a2a_grpc import RemoteError, connect
-from tests.client.scenarios import Scenarios
 from tests.interop import peers
 from tests.interop.everyday import dialects, gap
 from tests.interop.programs import served
+from tests.support.scenarios import Scenarios
 
 
 @pytest.fixture(scope="module")

@@ -1,4 +1,4 @@
-"""Signed cards, both ways, with the JavaScript SDK and Mastra. The Python SDK is in tests/trust."""
+"""Signed cards, both ways, with the JavaScript SDK and Mastra. The Python SDK is in tests/cards."""
 
 import json
 
@@ -7,9 +7,9 @@ import pytest
 from a2a_grpc import UntrustedCard, verify_card
 from a2a_grpc.auth.jose import public_set
 from a2a_grpc.protocol.wire.cards import read_card
-from tests.trust.agents import awkward
-from tests.trust.keys import key
-from tests.trust.test_signatures import ALGORITHMS, CARD
+from tests.cards.test_signatures import ALGORITHMS, CARD
+from tests.support.guarded import awkward
+from tests.support.keys import key
 
 
 async def verdicts(node, server, keys):

@@ -1,4 +1,4 @@
-"""As much of tests/client/script.py's agent as fasta2a can serve."""
+"""As much of tests/support/script.py's agent as fasta2a can serve."""
 
 import asyncio
 import socket

@@ -1,4 +1,4 @@
-"""As much of tests/client/script.py's agent as a graph can be. `langgraph dev` serves it."""
+"""As much of tests/support/script.py's agent as a graph can be. `langgraph dev` serves it."""
 
 import asyncio
 import json

@@ -1,4 +1,4 @@
-// tests/client/script.py's agent on @a2a-js/sdk.
+// tests/support/script.py's agent on @a2a-js/sdk.
 import { randomUUID } from "node:crypto";
 import { once } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";

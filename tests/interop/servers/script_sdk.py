@@ -1,4 +1,4 @@
-"""tests/client/script.py's agent on a2a-sdk 1.x."""
+"""tests/support/script.py's agent on a2a-sdk 1.x."""
 
 import asyncio
 import socket

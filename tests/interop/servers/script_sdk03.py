@@ -1,4 +1,4 @@
-"""tests/client/script.py's agent on a2a-sdk 0.3."""
+"""tests/support/script.py's agent on a2a-sdk 0.3."""
 
 import asyncio
 import socket

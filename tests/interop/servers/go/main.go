@@ -1,4 +1,4 @@
-// The agent of tests/client/script.py on a2a-go, in both versions on every binding.
+// The agent of tests/support/script.py on a2a-go, in both versions on every binding.
 package main
 
 import (
