@@ -17,6 +17,7 @@ from tests.support.callers import CALLERS, GrpcCaller
 from tests.support.postgres import Pooler, Postgres
 from tests.support.process import ServerProcess
 from tests.support.programs import need
+from tests.support.webhooks import Receiver, listen
 
 # A shell starts a background job with SIGINT ignored, and the commands that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -176,3 +177,10 @@ def closed_port(stack):
     held = stack.enter_context(socket.socket())
     held.bind(("127.0.0.1", 0))
     return f"127.0.0.1:{held.getsockname()[1]}"
+
+
+@pytest.fixture
+async def receiver(stack):
+    receiver = Receiver()
+    receiver.url = await listen(stack, receiver.handle)
+    return receiver

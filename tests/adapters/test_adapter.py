@@ -5,8 +5,7 @@ import sys
 
 import pytest
 from a2a import types as sdk
-from a2a.helpers import new_task, new_task_from_user_message, new_text_artifact, new_text_message, new_text_part
-from a2a.server.agent_execution import AgentExecutor
+from a2a.helpers import new_task, new_text_artifact, new_text_message, new_text_part
 from a2a.server.tasks import TaskUpdater
 from a2a.utils.errors import InvalidParamsError, UnsupportedOperationError
 from google.protobuf.json_format import MessageToDict
@@ -17,31 +16,9 @@ from a2a_grpc.client.client import Client
 from a2a_grpc.errors import ConfigurationError
 from a2a_grpc.protocol.wire.operations import IDEMPOTENCY_EXTENSION
 from tests.support.callers import GrpcCaller
+from tests.support.executors import Executor, begin
 from tests.support.relay import Relay
 from tests.support.tasks import chunks, collect, eventually, output, reaches, refused, state, status_text, text
-
-
-class Executor(AgentExecutor):
-    def __init__(self, script):
-        self.script, self.contexts, self.happened = script, [], []
-
-    async def execute(self, context, event_queue):
-        self.contexts.append(context)
-        try:
-            await self.script(context, event_queue)
-        except asyncio.CancelledError:
-            self.happened.append("interrupted")
-            raise
-
-    async def cancel(self, context, event_queue):
-        self.happened.append(f"cancel {context.current_task.id}")
-        await TaskUpdater(event_queue, context.task_id, context.context_id).cancel()
-
-
-async def begin(context, queue):
-    if not context.current_task:
-        await queue.enqueue_event(new_task_from_user_message(context.message))
-    return TaskUpdater(queue, context.task_id, context.context_id)
 
 
 @pytest.fixture

@@ -12,25 +12,8 @@ from a2a_grpc.auth.jose import public_set, read_keys
 from a2a_grpc.cards.signing import UntrustedCard, sign_card, verify_card
 from a2a_grpc.errors import ConfigurationError
 from a2a_grpc.protocol.wire.cards import read_card
+from tests.support.cards import ALGORITHMS, CARD
 from tests.support.keys import key, signed_as
-
-CARD = {
-    "name": "Poète 詩人 🎭",
-    "description": "",
-    "version": "1",
-    "url": "https://poet.example/",
-    "supportedInterfaces": [{"url": "https://poet.example/", "protocolBinding": "JSONRPC", "protocolVersion": "1.0"}],
-    "capabilities": {
-        "streaming": False,
-        "extensions": [{"uri": "urn:x", "required": False, "params": {"😀": 0, "דּ": [0.5, 1e21, 2**60, ""], "e": {}}}],
-    },
-    "securitySchemes": {"jwt": {"type": "http", "scheme": "bearer", "httpAuthSecurityScheme": {"scheme": "bearer"}}},
-    "securityRequirements": [{"schemes": {"jwt": {"list": []}}}],
-    "defaultInputModes": ["text/plain"],
-    "defaultOutputModes": [],
-    "skills": [],
-}
-ALGORITHMS = ["ES256", "RS256", "PS256", "EdDSA"]
 
 
 def moved(card):

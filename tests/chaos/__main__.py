@@ -20,10 +20,10 @@ from aiohttp import web
 from tests.chaos.clients import Client
 from tests.chaos.cluster import Cluster
 from tests.chaos.history import CANCEL_LOST, FINDINGS, TERMINAL, TWO_ENDS, check
-from tests.engine.test_push import listen
 from tests.support.postgres import Pooler, Postgres
 from tests.support.programs import find_program
 from tests.support.tasks import eventually, state
+from tests.support.webhooks import listen
 
 CLIENTS = 48
 # While faults remain the load goes on, up to this many times the tasks asked for.

@@ -6,9 +6,9 @@ import uuid
 from collections import Counter
 
 from a2a_grpc import InputRequired, Limits
-from tests.engine.test_push import LOCAL, inline, receiver  # noqa: F401
 from tests.support.callers import CALLERS
 from tests.support.tasks import eventually, refused
+from tests.support.webhooks import LOCAL, inline
 
 
 async def handler(ctx):
@@ -46,7 +46,7 @@ def holdings():
     return held
 
 
-async def test_memory_levels_off(serve, stack, receiver, monkeypatch):  # noqa: F811
+async def test_memory_levels_off(serve, stack, receiver, monkeypatch):
     monkeypatch.setattr("a2a_grpc.engine.recovery._SWEEP_SECONDS", 0.02)
     server = await serve(handler, push=LOCAL, limits=Limits(keep_finished=0.05, keep_waiting=0.05))
     callers = [stack.push_async_exit(kind(server)) for kind in CALLERS]

@@ -11,8 +11,8 @@ import pytest
 
 from a2a_grpc.limits import COMMIT_BYTES, MIB, Limits
 from a2a_grpc.store import create_store
-from tests.engine.test_replicas import Puppet, follow
 from tests.support.callers import GrpcCaller, Refused
+from tests.support.puppet import Puppet, follow
 from tests.support.replicas import Hold
 from tests.support.tasks import eventually, output, reaches, refused, state, streamed_output
 

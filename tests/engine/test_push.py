@@ -2,7 +2,6 @@
 
 import asyncio
 import socket
-from collections import defaultdict
 
 import pytest
 from a2a import types as sdk
@@ -17,49 +16,13 @@ from a2a_grpc.engine.push.targets import Targets
 from a2a_grpc.errors import ConfigurationError, InvalidParams
 from a2a_grpc.limits import NOTIFICATION_CHARACTERS
 from a2a_grpc.store.base import StoreDown
-from tests.adapters.test_adapter import Executor, begin
 from tests.support.callers import CALLERS, GrpcCaller, JsonRpcCaller
+from tests.support.executors import Executor, begin
 from tests.support.tasks import chunks, eventually, refused, state, status_text
+from tests.support.webhooks import LOCAL, inline, listen
 
-LOCAL = Push(allow=["127.0.0.1"], first_retry=0.01)
 CREATE, GET, DELETE = (f"{verb}TaskPushNotificationConfig" for verb in ("Create", "Get", "Delete"))
 LIST = "ListTaskPushNotificationConfigs"
-
-
-class Receiver:
-    """Records every request by path. `behaviour` may give a path another reply than 200."""
-
-    def __init__(self):
-        self.requests, self.behaviour = defaultdict(list), {}
-
-    async def handle(self, request):
-        name = request.match_info["name"]
-        self.requests[name].append((request.headers, await request.json()))
-        return (name in self.behaviour and await self.behaviour[name](request)) or web.Response()
-
-    def events(self, name):
-        return [body for _, body in self.requests[name]]
-
-    async def sees(self, name, wanted):
-        await eventually(lambda: wanted in map(state, self.events(name)))
-        return self.events(name)
-
-
-async def listen(stack, handler):
-    app = web.Application()
-    app.router.add_post("/{name}", handler)
-    runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1)
-    await runner.setup()
-    stack.push_async_callback(runner.cleanup)
-    await web.TCPSite(runner, "127.0.0.1", 0).start()
-    return f"http://127.0.0.1:{runner.addresses[0][1]}"
-
-
-@pytest.fixture
-async def receiver(stack):
-    receiver = Receiver()
-    receiver.url = await listen(stack, receiver.handle)
-    return receiver
 
 
 @pytest.fixture
@@ -80,10 +43,6 @@ async def handler(ctx):
 
 def counted(count):
     return "".join(f"{number}," for number in range(count))
-
-
-def inline(url, **fields):
-    return {"taskPushNotificationConfig": {"url": url, **fields}}
 
 
 async def test_every_event_arrives_in_order_with_both_credentials(start, receiver, store_url):

@@ -9,8 +9,8 @@ from a2a_grpc import Artifact, InputRequired
 from a2a_grpc.limits import READER_BYTES
 from a2a_grpc.protocol.machine import CANCELED, COMPLETED, INPUT_REQUIRED, WORKING
 from a2a_grpc.store.base import StoreDown
-from tests.engine.test_push import LOCAL, inline, receiver  # noqa: F401
 from tests.support.callers import Refused
+from tests.support.puppet import Puppet, follow, shows
 from tests.support.replicas import replicas, shared_url  # noqa: F401
 from tests.support.tasks import (
     chunks,
@@ -23,34 +23,11 @@ from tests.support.tasks import (
     streamed_output,
     text,
 )
+from tests.support.webhooks import LOCAL, inline
 
 # ruff: noqa: F811
 
 LEASE = 0.75
-
-
-class Puppet:
-    """An agent that yields what it is told to, until it is told None."""
-
-    def __init__(self):
-        self.script, self.runs, self.stops = asyncio.Queue(), [], []
-
-        async def handler(ctx):
-            self.runs.append(ctx.text)
-            if ctx.text == "ask":
-                raise InputRequired("?")
-            try:
-                while (item := await self.script.get()) is not None:
-                    yield item
-            except asyncio.CancelledError:
-                self.stops.append(ctx.stop_reason)
-                raise
-
-        self.handler = handler
-
-    def say(self, *items):
-        for item in items:
-            self.script.put_nowait(item)
 
 
 @pytest.fixture
@@ -58,26 +35,8 @@ def puppet():
     return Puppet()
 
 
-async def follow(stack, opening):
-    """Returns once the stream is open, with a task that gives all of its events."""
-    events = await stack.enter_async_context(opening)
-    first = await anext(events)
-
-    async def rest():
-        return [first, *[event async for event in events]]
-
-    return asyncio.create_task(rest())
-
-
 def states(events):
     return [state(event) for event in events if state(event)]
-
-
-async def shows(replica, task_id, wanted):
-    async def probe():
-        return output(await replica.get(task_id)) == wanted
-
-    await eventually(probe)
 
 
 async def test_any_replica_follows_and_answers_a_task(replicas, puppet, stack):

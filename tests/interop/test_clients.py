@@ -16,10 +16,10 @@ import pytest
 
 from a2a_grpc import Agent, Artifact, File, InputRequired, Limits, Progress, Push
 from examples import poet
-from tests.engine.test_push import Receiver, listen
 from tests.interop.programs import Program
 from tests.support.callers import GrpcCaller
 from tests.support.tasks import eventually, text
+from tests.support.webhooks import Receiver, listen
 
 BINDINGS = ("GRPC", "JSONRPC", "HTTP+JSON")
 PUSH = ("setPush", "getPush", "listPush", "deletePush")

@@ -7,7 +7,7 @@ import pytest
 from a2a_grpc import UntrustedCard, verify_card
 from a2a_grpc.auth.jose import public_set
 from a2a_grpc.protocol.wire.cards import read_card
-from tests.cards.test_signatures import ALGORITHMS, CARD
+from tests.support.cards import ALGORITHMS, CARD
 from tests.support.guarded import awkward
 from tests.support.keys import key
 

@@ -12,11 +12,10 @@ from a2a_grpc import Agent, InputRequired, Skill
 from a2a_grpc.agent.schemas import compile_schema
 from a2a_grpc.protocol.values import read_struct, read_value, write_value
 from a2a_grpc.protocol.wire.protojson import dump_json
-from tests.engine.test_push import LOCAL, Receiver, inline, listen
-from tests.service.test_bad_input import post
-from tests.support.callers import CALLERS, GrpcCaller, JsonRpcCaller
+from tests.support.callers import CALLERS, GrpcCaller, JsonRpcCaller, post
 from tests.support.samples import seeded
 from tests.support.tasks import collect, output, refused, state, status_text
+from tests.support.webhooks import LOCAL, Receiver, inline, listen
 
 WRITTEN = [1799064203123000000, 12345678901234567000, 25000000000000000000, -9223372036854776000, 10**21 - 100_000]
 

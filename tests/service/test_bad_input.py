@@ -6,7 +6,6 @@ import json
 from importlib.metadata import version
 from urllib.parse import quote
 
-import aiohttp
 import grpc
 import pytest
 from google.protobuf import json_format
@@ -16,7 +15,7 @@ from a2a_grpc import types as pb
 from a2a_grpc.limits import MAX_NESTING, MIB
 from a2a_grpc.protocol.wire.status import status_bytes, status_text
 from tests.support.asgi import both_carriers as carrier  # noqa: F401
-from tests.support.callers import GrpcCaller, JsonRpcCaller, message
+from tests.support.callers import GrpcCaller, JsonRpcCaller, message, post
 from tests.support.tasks import collect, output, refused, state
 
 PROTOBUF = tuple(map(int, version("protobuf").split(".")[:2]))
@@ -51,15 +50,6 @@ def nested(depth):
 
 def send_body(params):
     return b'{"jsonrpc":"2.0","id":1,"method":"SendMessage","params":%s}' % params
-
-
-async def post(server, body, **headers):
-    headers = {"Content-Type": "application/json", **{name.replace("_", "-"): value for name, value in headers.items()}}
-    async with (
-        aiohttp.ClientSession() as session,
-        session.post(server.http_url, data=body, headers=headers) as response,
-    ):
-        return response.status, await response.json()
 
 
 @pytest.mark.parametrize(

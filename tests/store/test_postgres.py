@@ -17,11 +17,11 @@ from a2a_grpc.protocol.machine import COMPLETED, TERMINAL, WORKING
 from a2a_grpc.store import create_store, sql
 from a2a_grpc.store.base import Query, RetryKey, StoreDown
 from a2a_grpc.store.postgres import store as dialect
-from tests.engine.test_replicas import Puppet, follow, shows
-from tests.store.test_store import cancel, hook, new, then
 from tests.support.authority import Authority
 from tests.support.callers import GrpcCaller
+from tests.support.puppet import Puppet, follow, shows
 from tests.support.tasks import eventually, state, streamed_output
+from tests.support.writes import cancel, hook, new, then
 
 
 def test_a_missing_driver_is_named(monkeypatch):

@@ -11,10 +11,11 @@ from a2a_grpc.errors import ConfigurationError
 from a2a_grpc.protocol.fold import Snapshot
 from a2a_grpc.protocol.machine import CANCELED, COMPLETED, INPUT_REQUIRED, TERMINAL, TRANSITIONS, WORKING
 from a2a_grpc.store import create_store
-from a2a_grpc.store.base import Entry, Fence, Head, Job, Query, RetryKey, Webhook, Write
+from a2a_grpc.store.base import Entry, Head, Job, Query, RetryKey
 from a2a_grpc.store.memory import MemoryStore
 from a2a_grpc.store.schema import MIGRATIONS
 from tests.support.tasks import eventually
+from tests.support.writes import cancel, hook, new, then
 
 
 @pytest.fixture(params=["memory", "sqlite", "postgres", "pooler"])
@@ -25,25 +26,6 @@ def url(request):
 @pytest.fixture
 async def store(open_store, url):
     return await open_store(url)
-
-
-def new(task_id, state=WORKING, updated=1, scope="s", context="c", owner=None, **extras):
-    head = Head(task_id, scope, context, state, updated, 1, 1, owner, 10)
-    return Write(head, Fence.ABSENT, b"1", 10, Snapshot(1, b"task", b"artifacts", b"private"), **extras)
-
-
-def then(write, records=1, extras=None, **changes):
-    old = write.head
-    head = old._replace(seq=old.seq + records, **changes)
-    return Write(head, (old.epoch, old.seq), str(head.seq).encode(), 10, **(extras or {}))
-
-
-def cancel(write):
-    return replace(then(write, state=CANCELED, owner=None), fence=Fence.UNFINISHED)
-
-
-def hook(task_id="a", webhook_id="w", nonce="n"):
-    return Webhook(task_id, webhook_id, b"config", "1.0", nonce)
 
 
 async def test_a_task_is_its_snapshot_and_the_entries_after_it(store):

@@ -262,3 +262,12 @@ ROUTES = {
     "GetExtendedAgentCard": ("GET", "/extendedAgentCard"),
 }
 CALLERS = [GrpcCaller, JsonRpcCaller, RestCaller, LegacyGrpcCaller, LegacyJsonRpcCaller, LegacyRestCaller]
+
+
+async def post(server, body, **headers):
+    headers = {"Content-Type": "application/json", **{name.replace("_", "-"): value for name, value in headers.items()}}
+    async with (
+        aiohttp.ClientSession() as session,
+        session.post(server.http_url, data=body, headers=headers) as response,
+    ):
+        return response.status, await response.json()
