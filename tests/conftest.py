@@ -14,6 +14,7 @@ from a2a_grpc.client.discovery import forget_cards
 from a2a_grpc.store import create_store
 from tests.support.asgi import MountedServer
 from tests.support.callers import CALLERS, GrpcCaller
+from tests.support.clock import ClockLoop, clock  # noqa: F401
 from tests.support.postgres import Pooler, Postgres
 from tests.support.process import ServerProcess
 from tests.support.programs import need
@@ -41,7 +42,7 @@ def pytest_collection_modifyitems(items):
 
 
 def pytest_asyncio_loop_factories(config, item):
-    return {"uvloop": uvloop.new_event_loop}
+    return {"uvloop": ClockLoop if "clock" in item.fixturenames else uvloop.new_event_loop}
 
 
 @pytest.fixture(autouse=True)

@@ -14,8 +14,8 @@ def packages(folder):
 def test_the_folders_are_those_of_the_source():
     parts = packages(ROOT / "a2a_grpc") | {"bridge", "benchmarks"}
     tested = {path.parent.name for path in TESTS.glob("*/test_*.py")}
-    assert tested == parts | {"chaos", "interop", "upgrade"}
-    assert packages(TESTS) == tested | {"support"}
+    assert tested == parts | {"chaos", "interop", "support", "upgrade"}
+    assert packages(TESTS) == tested
     assert {path.stem for path in TESTS.glob("test_*.py")} == {"test_docs", "test_examples", "test_layout"}
 
 

@@ -14,6 +14,7 @@ from a2a_grpc import ApiKey, Limits, RemoteError
 from a2a_grpc.adapters.sdk import from_executor
 from a2a_grpc.client.client import Client
 from a2a_grpc.errors import ConfigurationError
+from a2a_grpc.limits import ADAPTER_CANCEL_SECONDS
 from a2a_grpc.protocol.wire.operations import IDEMPOTENCY_EXTENSION
 from tests.support.callers import GrpcCaller
 from tests.support.executors import Executor, begin
@@ -163,10 +164,11 @@ async def test_cancel_of_a_parked_task_reaches_the_executor(adapt):
 
 
 @pytest.mark.parametrize("stubborn", ["refuses", "hangs"])
-async def test_an_executor_cannot_prevent_a_cancel(adapt, monkeypatch, stubborn):
+async def test_an_executor_cannot_prevent_a_cancel(adapt, clock, stubborn):
     class Stubborn(Executor):
         async def cancel(self, context, event_queue):
             if stubborn == "hangs":
+                await clock.advance(ADAPTER_CANCEL_SECONDS)
                 await asyncio.Event().wait()
             raise UnsupportedOperationError
 
@@ -175,7 +177,6 @@ async def test_an_executor_cannot_prevent_a_cancel(adapt, monkeypatch, stubborn)
         while True:
             await updater.start_work()
 
-    monkeypatch.setattr("a2a_grpc.adapters.sdk.ADAPTER_CANCEL_SECONDS", 0.01)
     executor, caller = await adapt(Stubborn(chatter))
     task = await caller.start("go")
     assert state(await caller.cancel(task["id"])) == "CANCELED"

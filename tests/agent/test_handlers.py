@@ -14,7 +14,7 @@ import a2a_grpc
 from a2a_grpc import Agent, Artifact, Failed, InputRequired, Limits
 from a2a_grpc.errors import TaskNotFound
 from tests.support.callers import JsonRpcCaller, Refused
-from tests.support.tasks import collect, eventually, output, reaches, refused, state, status_text
+from tests.support.tasks import eventually, output, reaches, refused, state, status_text
 
 
 @pytest.fixture
@@ -308,7 +308,7 @@ async def test_runs_are_limited(run):
     assert state(await caller.send("0")) == "COMPLETED"
 
 
-async def test_finished_and_abandoned_tasks_expire(run, store_url):
+async def test_finished_and_abandoned_tasks_expire(run, store_url, clock):
     async def handler(ctx):
         if ctx.text == "ask":
             raise InputRequired("?")
@@ -317,10 +317,16 @@ async def test_finished_and_abandoned_tasks_expire(run, store_url):
     async def only_one_is_left():
         return (await caller.list())["totalSize"] == 1
 
-    caller = await run(handler, store_url, limits=Limits(keep_finished=0.05, keep_waiting=0.5))
+    caller = await run(handler, store_url, limits=Limits(keep_finished=1, keep_waiting=2))
+    clock.stop()
     running, _, parked = await caller.start("600"), await caller.send("0"), await caller.send("ask")
-    last = (await collect(caller.subscribe(parked["id"])))[-1]
+    async with caller.subscribe(parked["id"]) as events:
+        await anext(events)
+        await clock.advance(2.1)
+        clock.resume()
+        last = [event async for event in events][-1]
     assert state(last) == "FAILED" and "expired" in status_text(last["statusUpdate"])
+    await clock.advance(1)
     await eventually(only_one_is_left)
     assert await reaches(caller, running["id"], "WORKING")
 

@@ -1,7 +1,7 @@
 """A subscription shows a later run only to credentials that are still good."""
 
 import asyncio
-import time
+import inspect
 
 import pytest
 
@@ -21,7 +21,7 @@ from a2a_grpc import (
 from a2a_grpc import types as pb
 from a2a_grpc.auth.call import Call
 from a2a_grpc.errors import Unauthenticated
-from a2a_grpc.limits import READER_BYTES
+from a2a_grpc.limits import DAY, READER_BYTES
 from a2a_grpc.protocol.wire.formats import PROTOBUF
 from tests.support.authority import Authority
 from tests.support.callers import CALLERS, GrpcCaller
@@ -66,7 +66,8 @@ async def shows_until(revoke, caller, headers, reason, sender=None, senders_head
         await anext(stream)
         await sender.send("second", taskId=task_id, headers=senders_headers)
         assert await next_run(stream) == "second"
-        revoke()
+        if inspect.isawaitable(revoking := revoke()):
+            await revoking
         await sender.send("secret", taskId=task_id, headers=senders_headers)
         with refused(reason):
             await anext(stream)
@@ -77,12 +78,13 @@ async def test_a_revoked_token_sees_no_later_run(serve, connect, store_url, toke
     await shows_until(lambda: tokens.pop("old"), caller, OLD, "UNAUTHENTICATED", caller, NEW)
 
 
-async def test_nor_the_first_one_after_it_subscribed(serve, connect, tokens):
-    caller = connect(await serve(talker(Bearer(tokens.get)), limits=Limits(keep_alive=0.01)))
+async def test_nor_the_first_one_after_it_subscribed(serve, connect, tokens, clock):
+    caller = connect(await serve(talker(Bearer(tokens.get))))
     task_id = (await caller.send("first", headers=OLD))["id"]
     async with caller.subscribe(task_id, OLD) as stream:
         await anext(stream)
-        await asyncio.sleep(0.05)  # keep-alives go by
+        for _ in range(3):
+            await clock.advance(Limits().keep_alive)
         tokens["old"] = "bob"
         await caller.send("bye", taskId=task_id, headers=NEW)
         with refused("PERMISSION_DENIED"):
@@ -94,15 +96,11 @@ async def test_nor_one_on_another_replica(serve, connect, sqlite_url, tokens):
     await shows_until(lambda: tokens.pop("old"), here, OLD, "UNAUTHENTICATED", there, NEW)
 
 
-async def test_an_expired_token_is_not_saved_by_the_cache(serve, connect, monkeypatch):
-    def ten_minutes_on():
-        monkeypatch.setattr("a2a_grpc.auth.tokens.time", lambda: time.time() + 600)
-        monkeypatch.setattr("a2a_grpc.auth.tokens.monotonic", lambda: time.monotonic() + 600)
-
+async def test_an_expired_token_is_not_saved_by_the_cache(serve, connect, clock):
     async with Issuer() as issuer:
         caller = connect(await serve(talker(Jwt(issuer.url, audience=AUDIENCE, keys=issuer.keys))))
-        brief = issuer.headers(exp=int(time.time()) + 60)
-        await shows_until(ten_minutes_on, caller, brief, "UNAUTHENTICATED", caller, issuer.headers())
+        brief = issuer.headers(exp=int(clock.time()) + 60)
+        await shows_until(lambda: clock.advance(600), caller, brief, "UNAUTHENTICATED", caller, issuer.headers())
 
 
 @pytest.mark.parametrize("how", ["moved", "refused"])
@@ -127,15 +125,12 @@ async def test_so_is_that_of_an_agent_with_no_schemes(serve, connect):
 
 
 @pytest.mark.parametrize("kind", CALLERS, ids=lambda kind: kind.name)
-async def test_a_certificate_counts_until_it_expires(serve, tmp_path, monkeypatch, kind):
-    def two_days_on():
-        monkeypatch.setattr("a2a_grpc.auth.peers.time", lambda: time.time() + 2 * 86_400)
-
+async def test_a_certificate_counts_until_it_expires(serve, tmp_path, clock, kind):
     ca, agent = Authority(tmp_path), talker(ApiKey(KEYS), MutualTls())
     agent.scope(lambda call: "all")
     server = await serve(agent, tls=Tls(*ca.server(), ca.path))
     async with over_tls(kind, server, ca, ca.issue("a", "a.example")) as caller:
-        await shows_until(two_days_on, caller, None, "UNAUTHENTICATED", caller, ALICE)
+        await shows_until(lambda: clock.advance(2 * DAY), caller, None, "UNAUTHENTICATED", caller, ALICE)
 
 
 @pytest.mark.parametrize(

@@ -8,20 +8,16 @@ import pytest
 from a2a_grpc import ApiKey, MutualTls, Server, Tls
 from a2a_grpc.auth.network import is_loopback
 from a2a_grpc.errors import ConfigurationError
+from a2a_grpc.limits import TLS_RELOAD_SECONDS
 from a2a_grpc.server.address import Address, check_exposure
 from tests.support.authority import Authority
 from tests.support.callers import CALLERS, GrpcCaller, JsonRpcCaller, Refused
 from tests.support.guarded import KEYS, guarded, over_tls, who
 from tests.support.process import ROOT
-from tests.support.tasks import eventually, refused
+from tests.support.tasks import refused
 
 NO_CONNECTION = (Refused, aiohttp.ClientError)
 both_ports = pytest.mark.parametrize("kind", [GrpcCaller, JsonRpcCaller], ids=["grpc", "http"])
-
-
-@pytest.fixture(autouse=True)
-def quick_reloads(monkeypatch):
-    monkeypatch.setattr("a2a_grpc.server.listeners.TLS_RELOAD_SECONDS", 0.02)
 
 
 @pytest.fixture
@@ -61,7 +57,7 @@ async def test_with_a_client_ca_nobody_else_connects(serve, ca, tmp_path, kind):
 
 
 @both_ports
-async def test_a_renewed_certificate_is_served_and_open_connections_stay(serve, ca, tmp_path, kind, caplog):
+async def test_a_renewed_certificate_is_served_and_open_connections_stay(serve, ca, tmp_path, kind, caplog, clock):
     cert, key = ca.server()
     server = await serve(guarded(), tls=Tls(cert, key))
     new_ca = Authority(tmp_path, "new")
@@ -69,24 +65,24 @@ async def test_a_renewed_certificate_is_served_and_open_connections_stay(serve, 
     async with over_tls(kind, server, ca) as early:
         assert await who(early) == "nobody"
         cert.write_bytes(new_cert.read_bytes())  # half way through: the key does not match yet
-        await eventually(lambda: "Keeping the current TLS certificate" in caplog.text)
+        await clock.until(lambda: "Keeping the current TLS certificate" in caplog.text, TLS_RELOAD_SECONDS)
         assert await ask(kind, server, ca) == "nobody"
         assert await attempt(kind, server, new_ca) is None
 
         key.write_bytes(new_key.read_bytes())
-        await eventually(lambda: attempt(kind, server, new_ca))
+        await clock.until(lambda: attempt(kind, server, new_ca), TLS_RELOAD_SECONDS)
         assert await attempt(kind, server, ca) is None
         assert await who(early) == "nobody"
 
 
 @both_ports
-async def test_a_replaced_client_ca_takes_effect(serve, ca, tmp_path, kind):
+async def test_a_replaced_client_ca_takes_effect(serve, ca, tmp_path, kind, clock):
     old, new = Authority(tmp_path, "old"), Authority(tmp_path, "new")
     server = await serve(guarded(MutualTls()), tls=Tls(*ca.server(), old.path))
     before, after = old.issue("before", "before.example"), new.issue("after", "after.example")
     assert await ask(kind, server, ca, before) == "mtls/before.example"
     old.path.write_bytes(new.path.read_bytes())
-    assert await eventually(lambda: attempt(kind, server, ca, after)) == "mtls/after.example"
+    assert await clock.until(lambda: attempt(kind, server, ca, after), TLS_RELOAD_SECONDS) == "mtls/after.example"
     assert await attempt(kind, server, ca, before) is None
 
 

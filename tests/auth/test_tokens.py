@@ -9,11 +9,11 @@ from joserfc import jwt
 from joserfc.jwk import OctKey
 
 from a2a_grpc import Bearer, Call, Jwks, Jwt, OAuth2, OpenIdConnect, UntrustedCard, verify_card
-from a2a_grpc.auth import jwks, tokens
+from a2a_grpc.auth import tokens
 from a2a_grpc.auth.jose import public_set
 from a2a_grpc.cards.catalog import build_card
 from a2a_grpc.errors import ConfigurationError, Unauthenticated, Unavailable
-from a2a_grpc.limits import JWKS_COOLDOWN_SECONDS, JWKS_SECONDS
+from a2a_grpc.limits import JWKS_COOLDOWN_SECONDS, JWKS_SECONDS, JWKS_TIMEOUT_SECONDS
 from tests.support.guarded import guarded, who
 from tests.support.issuer import AUDIENCE, Issuer, bearer
 from tests.support.keys import key, signed_as
@@ -23,18 +23,6 @@ from tests.support.tasks import eventually, refused
 @pytest.fixture
 async def issuer(stack):
     return await stack.enter_async_context(Issuer())
-
-
-@pytest.fixture
-def clock(monkeypatch):
-    """Stands still until it is moved."""
-
-    class Clock:
-        now = time.time()
-
-    for module, name in [(jwks, "monotonic"), (tokens, "monotonic"), (tokens, "time")]:
-        monkeypatch.setattr(module, name, lambda: Clock.now)
-    return Clock
 
 
 def openid(issuer, **options):
@@ -112,12 +100,13 @@ async def test_bad_tokens_are_refused(serve, connect, issuer):
 
 
 async def test_a_repeated_token_is_verified_once_and_forgotten_when_it_expires(issuer, clock, monkeypatch):
-    scheme, token = openid(issuer), issuer.token(exp=int(clock.now) + 60)
+    clock.stop()
+    scheme, token = openid(issuer), issuer.token(exp=int(clock.time()) + 60)
     first = await check(scheme, token)
     with monkeypatch.context() as patch:
         patch.setattr(tokens, "_read_token", None)
         assert await check(scheme, token) is first
-    clock.now += 120
+    await clock.advance(120)
     with pytest.raises(Unauthenticated, match="expired"):
         await check(scheme, token)
 
@@ -131,24 +120,26 @@ async def test_the_cache_is_bounded(issuer, monkeypatch):
 
 
 async def test_keys_rotate_and_a_withdrawn_one_takes_its_tokens_along(issuer, clock):
+    clock.stop()
     scheme, old = openid(issuer), issuer.token()
     await check(scheme, old)
     issuer.keys = [key("EdDSA")]
-    clock.now += JWKS_COOLDOWN_SECONDS
+    await clock.advance(JWKS_COOLDOWN_SECONDS)
     assert await check(scheme, issuer.token())
-    clock.now += JWKS_SECONDS
+    await clock.advance(JWKS_SECONDS)
     with pytest.raises(Unauthenticated, match="not signed"):
         await check(scheme, old)
 
 
 async def test_unknown_key_ids_cause_one_fetch_per_cooldown(issuer, clock):
+    clock.stop()
     scheme = openid(issuer)
     for fetches in (1, 2):
         for _ in range(3):
             calls = [check(scheme, issuer.token(header={"kid": f"unknown-{number}"})) for number in range(50)]
             assert {type(each) for each in await asyncio.gather(*calls, return_exceptions=True)} == {Unauthenticated}
         assert issuer.fetches == fetches
-        clock.now += JWKS_COOLDOWN_SECONDS
+        await clock.advance(JWKS_COOLDOWN_SECONDS)
 
 
 @pytest.mark.parametrize(
@@ -165,24 +156,29 @@ async def test_a_broken_key_set_fails_closed_and_recovers(issuer, clock, reply):
     async def broken():
         return reply()
 
+    clock.stop()
     scheme, token = openid(issuer), issuer.token()
     await check(scheme, token)
     issuer.override = broken
-    clock.now += JWKS_SECONDS
+    await clock.advance(JWKS_SECONDS)
     for _ in range(20):
         with pytest.raises(Unavailable):
             await check(scheme, token)
     assert issuer.fetches == 2
     issuer.override = None
-    clock.now += JWKS_COOLDOWN_SECONDS
+    await clock.advance(JWKS_COOLDOWN_SECONDS)
     assert await check(scheme, token)
 
 
-async def test_a_silent_issuer_fails_closed(serve, connect, issuer, monkeypatch):
-    monkeypatch.setattr(jwks, "JWKS_TIMEOUT_SECONDS", 0.05)
+async def test_a_silent_issuer_fails_closed(serve, connect, issuer, clock):
+    clock.stop()
     issuer.override = asyncio.Event().wait
+    asking = asyncio.create_task(who(connect(await serve(guarded(openid(issuer)))), issuer.headers()))
+    await eventually(lambda: issuer.fetches)
+    await clock.advance(JWKS_TIMEOUT_SECONDS)
+    await eventually(asking.done)
     with refused("UNAVAILABLE"):
-        await who(connect(await serve(guarded(openid(issuer)))), issuer.headers())
+        await asking
 
 
 async def test_a_caller_who_leaves_does_not_end_the_fetch(issuer):

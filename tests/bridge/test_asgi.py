@@ -90,17 +90,18 @@ async def test_ids_keep_their_slashes_and_percent_signs(stack):
         assert (await client.send("hi")).text == "a/b%2Fé"
 
 
-async def test_a_silent_stream_is_pinged_and_a_caller_who_leaves_frees_its_place(stack):
+async def test_a_silent_stream_is_pinged_and_a_caller_who_leaves_frees_its_place(stack, clock):
     go = asyncio.Event()
 
     async def handler(ctx):
         await go.wait()
         return "done"
 
-    server = make_server(handler, limits=Limits(keep_alive=0.02))
+    server = make_server(handler)
     origin = await stack.enter_async_context(hosting(server.asgi))
     async with aiohttp.request("POST", f"{origin}/message:stream", json={"message": message("hi")}) as response:
         task_id = orjson.loads((await response.content.readline())[6:])["task"]["id"]
+        await clock.advance(Limits().keep_alive)
         await response.content.readuntil(b": ping\n")
     await eventually(lambda: not server._engine.feeds.open_streams)
     go.set()

@@ -9,6 +9,7 @@ from aiohttp import web
 from a2a_grpc import Artifact, File, RemoteError, TaskFailed, connect
 from a2a_grpc import types as pb
 from a2a_grpc.client.assembly import Assembly
+from a2a_grpc.limits import STREAM_END_SECONDS
 from a2a_grpc.protocol.wire.operations import SERVICE_NAME
 from tests.client.replies import card_for, chunk, framed, message, output, said, status, task
 from tests.support.tasks import eventually
@@ -86,12 +87,12 @@ async def test_a_stream_whose_meaning_is_not(scripted, case):
     assert caught.value.reason == "INVALID_AGENT_RESPONSE"
 
 
-async def test_a_reply_is_whole_only_when_its_stream_closes(scripted, website):
+async def test_a_reply_is_whole_only_when_its_stream_closes(scripted, website, clock):
     async def handle(request):
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
         await response.prepare(request)
         await response.write(framed(message("One moment")).encode())
-        await asyncio.sleep(1.2)  # longer than the wait that follows a task's end
+        await clock.advance(2 * STREAM_END_SECONDS)
         await response.write(framed({"task": task("COMPLETED", "high tide")}).encode())
         return response
 

@@ -9,10 +9,12 @@ from aiohttp import web
 from a2a_grpc import ConfigurationError, RemoteError, Tls, connect
 from a2a_grpc.auth.tls import Certificates
 from a2a_grpc.client.transports.http import HttpTransport
+from a2a_grpc.limits import SILENT_INTERFACE_SECONDS
 from a2a_grpc.protocol.wire.cards import write_card
 from tests.client.replies import card_for
 from tests.support.authority import Authority
 from tests.support.script import agent as script
+from tests.support.tasks import eventually
 
 
 @pytest.fixture
@@ -38,11 +40,17 @@ async def test_a_card_is_found_whatever_other_paths_answer(website, target, path
 
 
 @pytest.mark.parametrize("first", ["silent", "unrelated", "slow"])
-async def test_the_search_goes_past_an_address_without_giving_it_up(website, first):
+async def test_the_search_goes_past_an_address_without_giving_it_up(website, first, clock):
+    went_past = asyncio.Event()
+
     async def page(request):
         is_first = request.path.endswith("agent-card.json")
-        if is_first and first != "unrelated":
-            await asyncio.sleep(2.3 if first == "slow" else 20)
+        if not is_first:
+            went_past.set()
+        elif first != "unrelated":
+            await clock.advance(SILENT_INTERFACE_SECONDS)
+            await (went_past if first == "slow" else asyncio.Event()).wait()
+            await clock.advance(0.3)
         if is_first == (first == "slow"):
             return web.json_response({"name": "Here", "url": str(request.url.origin())})
         return web.json_response({"name": "my-api", "version": "1"})
@@ -71,7 +79,7 @@ async def test_a_card_that_is_refused_says_why(website, own, reason):
 
 
 @pytest.mark.parametrize("first", ["GRPC", "JSONRPC", "HTTP+JSON"])
-async def test_the_cards_first_interface_is_used_unless_it_is_silent(serve, silent_port, first):
+async def test_the_cards_first_interface_is_used_unless_it_is_silent(serve, silent_port, first, clock):
     card = (await serve(script)).card()
     card.supported_interfaces.sort(key=lambda each: each.protocol_binding != first)
     async with connect(card) as client:
@@ -80,13 +88,14 @@ async def test_the_cards_first_interface_is_used_unless_it_is_silent(serve, sile
     async with connect(card, timeout=8) as client:  # less than a connection is given otherwise
         with pytest.raises(TimeoutError):
             await client.send("hi", timeout=0.05)
+        await clock.advance(SILENT_INTERFACE_SECONDS)
         assert [run.text for run in await asyncio.gather(*map(client.send, "abc"))] == list("abc")
         assert silent_port not in client.interface.url
 
 
 @pytest.mark.parametrize("version", ["1.0", "0.3"])
 @pytest.mark.parametrize("fault", ["closed", "silent", "gateway", "reset"])
-async def test_a_second_interface_of_the_same_binding(serve, website, silent_port, closed_port, fault, version):
+async def test_a_second_interface_of_the_same_binding(serve, website, silent_port, closed_port, fault, version, clock):
     async def broken(request):
         if fault == "reset":
             request.transport.abort()
@@ -95,8 +104,13 @@ async def test_a_second_interface_of_the_same_binding(serve, website, silent_por
     ports = {"closed": closed_port, "silent": silent_port}
     card = card_for(f"http://{ports[fault]}" if fault in ports else await website(broken))
     card.supported_interfaces.extend(card_for((await serve(script)).http_url, version=version).supported_interfaces)
+    clock.stop()
     async with connect(card, timeout=8) as client:
-        assert ((await client.send("hi")).text, client.interface.protocol_version) == ("hi", version)
+        sending = asyncio.create_task(client.send("hi"))
+        if fault == "silent":
+            await clock.run_out(SILENT_INTERFACE_SECONDS)
+        await eventually(sending.done)
+        assert ((await sending).text, client.interface.protocol_version) == ("hi", version)
 
 
 @pytest.mark.parametrize("binding", ["jsonrpc", "rest"])

@@ -46,10 +46,10 @@ class Rig:
 
     async def cancel_and_fail_reads(self, error):
         hold, canceling = await self.hold_a_cancel()
-        reads = Hold(self.engine.store, "load")
+        asked = []
+        reads = Hold(self.engine.store, "load", lambda ids: asked.append(ids) or True)
         hold.release()
-        await reads.reached()
-        await asyncio.sleep(0.01)  # for the reply's read and the hook's
+        await eventually(lambda: len(asked) == 2)  # the reply's read and the hook's
         reads.release(error)
         with pytest.raises(Refused):
             await canceling
@@ -92,12 +92,13 @@ async def test_shutdown_waits_for_a_cancel_that_is_being_committed_and_its_hook(
     assert (rig.told, state(await canceling)) == ([rig.parked], "CANCELED")
 
 
-async def test_a_hook_that_outlasts_shutdown_is_logged_and_later_cancels_are_refused(rig, caplog, monkeypatch):
-    monkeypatch.setattr("a2a_grpc.engine.engine._SETTLE_SECONDS", 0)
+async def test_a_hook_that_outlasts_shutdown_is_logged_and_later_cancels_are_refused(rig, caplog, clock):
     rig.undo_seconds = 3600
     later = (await rig.caller.send("ask"))["id"]
     await rig.caller.cancel(rig.parked)
-    await rig.engine.drain(0)
+    draining = asyncio.create_task(rig.engine.drain(0))
+    await clock.until(draining.done)
+    await draining
     assert [each.task_id for each in caplog.records if "clean-up" in each.message] == [rig.parked]
     with refused("NOT_ACCEPTED"):
         await rig.caller.cancel(later)

@@ -7,7 +7,7 @@ from collections import Counter
 
 from a2a_grpc import InputRequired, Limits
 from tests.support.callers import CALLERS
-from tests.support.tasks import eventually, refused
+from tests.support.tasks import refused
 from tests.support.webhooks import LOCAL, inline
 
 
@@ -46,8 +46,7 @@ def holdings():
     return held
 
 
-async def test_memory_levels_off(serve, stack, receiver, monkeypatch):
-    monkeypatch.setattr("a2a_grpc.engine.recovery._SWEEP_SECONDS", 0.02)
+async def test_memory_levels_off(serve, stack, receiver, clock):
     server = await serve(handler, push=LOCAL, limits=Limits(keep_finished=0.05, keep_waiting=0.05))
     callers = [stack.push_async_exit(kind(server)) for kind in CALLERS]
 
@@ -56,7 +55,7 @@ async def test_memory_levels_off(serve, stack, receiver, monkeypatch):
 
     async def visit_all(times):
         await asyncio.gather(*(visit(caller, f"{receiver.url}/a") for caller in callers * times))
-        await eventually(is_empty)
+        await clock.until(is_empty)
 
     await visit_all(1)
     before = holdings()

@@ -9,6 +9,7 @@ import apsw
 import psutil
 import pytest
 
+from a2a_grpc.engine.commit import CHECK_SECONDS
 from a2a_grpc.limits import COMMIT_BYTES, MIB, Limits
 from a2a_grpc.store import create_store
 from tests.support.callers import GrpcCaller, Refused
@@ -31,8 +32,7 @@ def locked(url):
 
 
 @pytest.mark.parametrize("outage", ["postgres down", "postgres frozen", "sqlite locked"])
-async def test_a_run_and_its_stream_outlast_an_outage(serve, stack, request, outage, monkeypatch):
-    monkeypatch.setattr("a2a_grpc.engine.commit._CHECKS", 2)
+async def test_a_run_and_its_stream_outlast_an_outage(serve, stack, request, outage, clock):
     kind, trouble = outage.split()
     url, puppet = request.getfixturevalue(f"{kind}_url"), Puppet()
     server = await serve(puppet.handler, url)
@@ -45,7 +45,9 @@ async def test_a_run_and_its_stream_outlast_an_outage(serve, stack, request, out
         calls = [caller.start("ask"), caller.cancel(parked["id"])]
         if kind == "postgres":
             calls += caller.get(parked["id"]), caller.list()
-        refusals = await asyncio.wait_for(asyncio.gather(*calls, return_exceptions=True), 30)
+        calling = asyncio.gather(*calls, return_exceptions=True)
+        await clock.until(calling.done, CHECK_SECONDS)
+        refusals = await calling
         assert {str(refusal) for refusal in refusals} == {"UNAVAILABLE: the task store is not available"}
         assert not server.ready and not watching.done()
 

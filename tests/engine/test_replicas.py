@@ -6,6 +6,7 @@ from itertools import pairwise
 import pytest
 
 from a2a_grpc import Artifact, InputRequired
+from a2a_grpc.engine.recovery import _POLL_SECONDS, _SWEEP_SECONDS
 from a2a_grpc.limits import READER_BYTES
 from a2a_grpc.protocol.machine import CANCELED, COMPLETED, INPUT_REQUIRED, WORKING
 from a2a_grpc.store.base import StoreDown
@@ -16,6 +17,7 @@ from tests.support.tasks import (
     chunks,
     eventually,
     output,
+    patience,
     reaches,
     refused,
     state,
@@ -54,17 +56,21 @@ async def test_any_replica_follows_and_answers_a_task(replicas, puppet, stack):
 
 
 @pytest.mark.parametrize("hints", [True, False], ids=["hints", "hints lost"])
-async def test_a_silent_agent_is_canceled_from_elsewhere(replicas, puppet, stack, hints, monkeypatch):
-    monkeypatch.setattr("a2a_grpc.engine.recovery._POLL_SECONDS", 600 if hints else 0.1)
+async def test_a_silent_agent_is_canceled_from_elsewhere(replicas, puppet, stack, hints, clock):
     a, b = await replicas(puppet.handler)
-    if not hints:
+    if hints:
+        clock.stop()  # so that no poll finds the cancel
+    else:
         deaf = a.hold("changes")
         await b.cancel((await b.send("ask"))["id"])  # ends the wait that began before the hold
         await deaf.reached()
     watching = await follow(stack, a.send_stream("go"))
     task_id = (await b.list(status="TASK_STATE_WORKING"))["tasks"][0]["id"]
     assert state(await b.cancel(task_id)) == "CANCELED"
-    assert state((await asyncio.wait_for(watching, 20))[-1]) == "CANCELED"
+    if not hints:
+        await clock.run_out(_POLL_SECONDS)
+    async with patience(20):
+        assert state((await watching)[-1]) == "CANCELED"
     assert await eventually(lambda: puppet.stops) == ["canceled"]
 
 
@@ -225,14 +231,14 @@ async def fail():
     raise StoreDown
 
 
-async def test_a_cancel_falls_between_a_lost_reply_and_the_next_try(replicas, puppet, monkeypatch):
-    monkeypatch.setattr("a2a_grpc.engine.recovery._POLL_SECONDS", 0.1)
+async def test_a_cancel_falls_between_a_lost_reply_and_the_next_try(replicas, puppet, clock):
     a, b = await replicas(puppet.handler)
     reply = a.hold_commit(WORKING, after=True)
     sending = asyncio.create_task(a.send("go"))
     await reply.reached()
     canceled = await b.cancel((await first_task(b))["id"])
     reply.release(StoreDown())
+    await clock.run_out(_POLL_SECONDS)
     assert await asyncio.wait_for(sending, 20) == canceled
     assert await eventually(lambda: puppet.stops) == ["canceled"]
 
@@ -372,9 +378,10 @@ async def test_nobody_is_judged_dead_for_a_time_when_the_store_answered_nobody(r
 
 
 @pytest.mark.parametrize("place", ["owner", "elsewhere"])
-async def test_a_task_expires_under_a_slow_cursor(replicas, puppet, place):
+async def test_a_task_expires_under_a_slow_cursor(replicas, puppet, place, clock):
     a, b = await replicas(puppet.handler, keep_finished=0.01)
     sweeps = [replica.hold("stale") for replica in (a, b)]
+    await clock.run_out(_SWEEP_SECONDS)
     for sweep in sweeps:
         await sweep.reached()
     task_id = (await a.start("go"))["id"]
@@ -409,13 +416,14 @@ async def test_a_stream_ends_if_its_task_came_and_went_unseen(replicas, puppet, 
         await asyncio.wait_for(watching, 20)
 
 
-async def test_a_send_that_shutdown_finds_unstored_is_unavailable(replicas, puppet, monkeypatch):
-    monkeypatch.setattr("a2a_grpc.engine.engine._SETTLE_SECONDS", 0.1)
+async def test_a_send_that_shutdown_finds_unstored_is_unavailable(replicas, puppet, clock):
     (a,) = await replicas(puppet.handler, 1)
     hold = a.hold("commit")
     sending = asyncio.create_task(a.send("go"))
     await hold.reached()
-    await a.server.stop(0)
+    stopping = asyncio.create_task(a.server.stop(0))
+    await clock.until(lambda: a.server._engine.drained)
+    await stopping
     with pytest.raises(Refused, match="UNAVAILABLE"):
         await sending
 

@@ -9,7 +9,7 @@ import pytest
 from a2a_grpc import Agent, Limits
 from a2a_grpc import types as pb
 from a2a_grpc.auth.call import Call
-from a2a_grpc.limits import MIB
+from a2a_grpc.limits import MERGED_EVENTS_BURST, MERGED_EVENTS_PER_SECOND, MERGED_TICK_SECONDS, MIB
 from a2a_grpc.protocol.wire.formats import PROTOBUF
 from tests.support.asgi import both_carriers as carrier  # noqa: F401
 from tests.support.callers import JsonRpcCaller, RestCaller
@@ -110,13 +110,14 @@ async def test_a_paused_reader_holds_bounded_memory(serve, sqlite_url):
     assert peak < 4 * MIB
 
 
-async def test_a_silent_sse_stream_gets_comments_with_no_blank_line_after_them(serve, stack):
+async def test_a_silent_sse_stream_gets_comments_with_no_blank_line_after_them(serve, stack, clock):
     async def handler(ctx):
         await asyncio.Event().wait()
 
-    caller = stack.push_async_exit(RestCaller(await serve(handler, limits=Limits(keep_alive=0.02))))
+    caller = stack.push_async_exit(RestCaller(await serve(handler)))
     task_id = (await caller.start("go"))["id"]
     async with caller.session.get(f"{caller.url}/tasks/{task_id}:subscribe") as response:
+        await clock.advance(Limits().keep_alive)
         body = await asyncio.wait_for(response.content.readuntil(b": ping\n"), 30)
         await caller.cancel(task_id)
         body += await response.content.read()
@@ -170,9 +171,15 @@ async def test_merged_chunks_are_the_same_for_every_reader(serve, connect):
     assert first == second and "".join(first) == "".join(numbers(500)) and len(first) < 250
 
 
-async def test_under_load_merging_agents_wait_their_turn_but_not_to_flush_or_end(serve, monkeypatch):
-    monkeypatch.setattr("a2a_grpc.engine.pacing.MERGED_EVENTS_PER_SECOND", 0.001)
-    monkeypatch.setattr("a2a_grpc.engine.pacing.MERGED_EVENTS_BURST", 0)
+def book_up(server, clock):
+    """Takes the slots of the next two seconds, which do not pass. Gives the time of the last."""
+    clock.stop()
+    for _ in range(MERGED_EVENTS_BURST + 2 * MERGED_EVENTS_PER_SECOND):
+        slot = server._engine.pacer.book(lambda: None)
+    return slot.when()
+
+
+async def test_under_load_merging_agents_wait_their_turn_but_not_to_flush_or_end(serve, clock):
     agent = Agent("Merger", "Merges", merge_chunks=True)
 
     @agent.handler
@@ -181,15 +188,14 @@ async def test_under_load_merging_agents_wait_their_turn_but_not_to_flush_or_end
             await ctx.flush()
             for letter in word:
                 yield letter
-                await asyncio.sleep(0.01)
+                await clock.advance(0.01)
 
-    async with JsonRpcCaller(await serve(agent)) as caller:
+    async with JsonRpcCaller(server := await serve(agent)) as caller:
+        book_up(server, clock)
         assert chunks(await collect(caller.send_stream("go"))) == ["ab", "cd"]
 
 
-async def test_slots_that_merging_agents_did_not_wait_for_delay_nobody(serve, monkeypatch):
-    monkeypatch.setattr("a2a_grpc.engine.pacing.MERGED_EVENTS_PER_SECOND", 1)
-    monkeypatch.setattr("a2a_grpc.engine.pacing.MERGED_EVENTS_BURST", 0)
+async def test_slots_that_merging_agents_did_not_wait_for_delay_nobody(serve, clock):
     agent = Agent("Merger", "Merges", merge_chunks=True)
 
     @agent.handler
@@ -199,8 +205,9 @@ async def test_slots_that_merging_agents_did_not_wait_for_delay_nobody(serve, mo
             await ctx.flush()
 
     async with JsonRpcCaller(server := await serve(agent)) as caller:
+        last = book_up(server, clock)
         await caller.send("go")
-    assert server._engine.pacer.book(lambda: None).when() - asyncio.get_running_loop().time() < 3
+    assert server._engine.pacer.book(lambda: None).when() - last < 1.5 * MERGED_TICK_SECONDS  # 500 slots are five ticks
 
 
 async def test_streams_are_limited_and_a_closed_one_frees_its_place(serve, connect):

@@ -8,6 +8,7 @@ import pytest
 import a2a_grpc
 from a2a_grpc import Agent, Bearer, InputRequired, Limits
 from a2a_grpc._pb.multiplex_pb2 import Replies, Request, Requests
+from a2a_grpc.client.transports.multiplex import _SHARED_STREAM_SECONDS
 from a2a_grpc.errors import ConfigurationError, RemoteError
 from a2a_grpc.limits import MULTIPLEX_CALLS, MULTIPLEX_REQUEST_BYTES
 from a2a_grpc.protocol.wire.multiplex import METHOD, SERVICE
@@ -88,11 +89,9 @@ async def test_each_call_is_authenticated_and_isolated(start, carried):
     assert caught.value.challenge.startswith("Bearer") and len(carried) == 4
 
 
-async def test_a_stream_is_renewed_while_its_calls_finish(start, monkeypatch):
-    monkeypatch.setattr("a2a_grpc.client.transports.multiplex._LANE_SECONDS", 0.01)
-
+async def test_a_stream_is_renewed_while_its_calls_finish(start, clock):
     async def slow(ctx):
-        await asyncio.sleep(0.03)
+        await clock.advance(_SHARED_STREAM_SECONDS)
         return ctx.text
 
     _, client = await start(slow)

@@ -9,6 +9,7 @@ import pytest
 
 from a2a_grpc import Limits
 from a2a_grpc.errors import ConfigurationError
+from a2a_grpc.limits import LAME_DUCK_SECONDS
 from a2a_grpc.server.address import Address
 from a2a_grpc.store.memory import MemoryStore
 from tests.support.callers import GrpcCaller, JsonRpcCaller
@@ -63,7 +64,7 @@ def test_an_address_reads_back_as_it_was_written(text):
     assert str(Address.parse(text)) == text
 
 
-async def test_probes_follow_the_store_and_take_any_host(serve, fetch):
+async def test_probes_follow_the_store_and_take_any_host(serve, fetch, clock):
     class Store(MemoryStore):
         down = False
 
@@ -72,7 +73,7 @@ async def test_probes_follow_the_store_and_take_any_host(serve, fetch):
                 raise OSError("down")
             return await super().renew(*arguments)
 
-    server = await serve(echo, store := Store(), limits=Limits(lease=0.5))
+    server = await serve(echo, store := Store())
 
     async def statuses_are(*wanted):
         pod = {"Host": "10.1.2.3:8080"}
@@ -80,9 +81,9 @@ async def test_probes_follow_the_store_and_take_any_host(serve, fetch):
 
     assert await statuses_are(200, 200)
     store.down = True
-    await eventually(lambda: statuses_are(200, 503))
+    await clock.until(lambda: statuses_are(200, 503))
     store.down = False
-    await eventually(lambda: statuses_are(200, 200))
+    await clock.until(lambda: statuses_are(200, 200))
 
 
 def gated():
@@ -109,9 +110,9 @@ async def test_an_old_grpc_connection_is_replaced_without_cutting_its_stream(ser
     assert chunks(events) == ["done"] and state(events[-1]) == "COMPLETED"
 
 
-async def test_an_old_http_connection_says_that_it_closes_and_keeps_its_stream(serve):
+async def test_an_old_http_connection_says_that_it_closes_and_keeps_its_stream(serve, clock):
     handler, go = gated()
-    server = await serve(handler, limits=Limits(connection_age=0.3))
+    server = await serve(handler)
     async with JsonRpcCaller(server) as caller, caller.send_stream("wait") as stream:
         await anext(stream)
 
@@ -121,13 +122,13 @@ async def test_an_old_http_connection_says_that_it_closes_and_keeps_its_stream(s
 
         for _ in range(3):
             assert not await closes()
-            await eventually(closes)
+            await clock.until(closes, Limits().connection_age / 2)
         go.set()
         assert state([event async for event in stream][-1]) == "COMPLETED"
 
 
-async def test_a_draining_server_sends_clients_away_and_finishes_their_streams(serve, monkeypatch):
-    monkeypatch.setattr("a2a_grpc.server.listeners.LAME_DUCK_SECONDS", 0)
+async def test_a_draining_server_sends_clients_away_and_finishes_their_streams(serve, clock):
+    clock.stop()
     handler, go = gated()
     server = await serve(handler)
     async with GrpcCaller(server) as caller, JsonRpcCaller(server) as other, caller.send_stream("wait") as stream:
@@ -135,6 +136,7 @@ async def test_a_draining_server_sends_clients_away_and_finishes_their_streams(s
         async with caller.subscribe((await caller.start("wait"))["id"]) as second:
             await anext(second)
             stopping = asyncio.create_task(server.stop(60))
+            await clock.run_out(LAME_DUCK_SECONDS)
             await eventually(lambda: caller.channel.get_state() is grpc.ChannelConnectivity.IDLE)
             async with other.session.get(f"{server.http_url}/healthz") as response:
                 assert (response.status, response.headers["Connection"]) == (200, "close")

@@ -10,45 +10,41 @@ from tests.support.guarded import ALICE, BOB, KEYS, guarded, who
 from tests.support.tasks import eventually, refused
 
 
-@pytest.fixture
-def clock(monkeypatch):
-    now = [1000.0]
-    monkeypatch.setattr(gate, "monotonic", lambda: now[0])
-    return now
-
-
 async def test_a_callers_rate_is_limited_and_others_are_not(serve, connect, clock):
+    clock.stop()
     caller = connect(await serve(guarded(ApiKey(KEYS)), limits=Limits(caller_rate=3)))
     for _ in range(3):
         await who(caller, ALICE)
     with refused("RESOURCE_EXHAUSTED"):
         await who(caller, ALICE)
     await who(caller, BOB)
-    clock[0] += 0.34
+    await clock.advance(0.34)
     await who(caller, ALICE)
 
 
 async def test_anonymous_callers_are_counted_by_address_and_told_when_to_retry(serve, stack, clock):
+    clock.stop()
     caller = stack.push_async_exit(JsonRpcCaller(await serve(guarded(), limits=Limits(caller_rate=0.1))))
     await who(caller)
-    clock[0] += 0.5
+    await clock.advance(0.5)
     async with caller._post("ListTasks", {}, {}) as response:
         assert (response.status, response.headers["Retry-After"]) == (429, "10")
         assert (await response.json())["error"]["data"][1]["retryDelay"] == "9.501s"
 
 
 @pytest.mark.parametrize("rate", [0.5, 1, 7, 1000])
-def test_waiting_as_told_is_enough_and_idle_callers_are_forgotten(clock, rate):
-    limit, granted, began = gate.RateLimit(rate), 0, clock[0]
-    while clock[0] < began + 10:
+async def test_waiting_as_told_is_enough_and_idle_callers_are_forgotten(clock, rate):
+    clock.stop()
+    limit, granted, began = gate.RateLimit(rate), 0, clock.monotonic()
+    while clock.monotonic() < began + 10:
         try:
             limit.charge("a")
         except Overloaded as error:
-            clock[0] += error.retry_after
+            await clock.advance(error.retry_after)
             limit.charge("a")
         granted += 1
     assert 10 * rate <= granted <= 11 * rate + 2
-    clock[0] += 10
+    await clock.advance(10)
     limit.charge("b")
     assert list(limit._paid_until) == ["b"]
 

@@ -14,6 +14,7 @@ from a2a_grpc.store import create_store
 from a2a_grpc.store.base import Entry, Head, Job, Query, RetryKey
 from a2a_grpc.store.memory import MemoryStore
 from a2a_grpc.store.schema import MIGRATIONS
+from a2a_grpc.store.sql import _ABANDONED_MICROS
 from tests.support.tasks import eventually
 from tests.support.writes import cancel, hook, new, then
 
@@ -332,10 +333,10 @@ async def test_tasks_outlast_the_process_and_leave_no_rows_when_deleted(open_sto
 
 
 @shared
-async def test_tallies_that_a_dead_process_left_are_taken_up(open_store, url, monkeypatch):
+async def test_tallies_that_a_dead_process_left_are_taken_up(open_store, url, clock):
     dead, alive = await open_store(url), await open_store(url)
     await dead.commit([new("a", updated=1 << 40)])
-    monkeypatch.setattr("a2a_grpc.store.sql._ABANDONED_MICROS", 0)
+    await clock.advance(_ABANDONED_MICROS / 1e6)
     await alive.tidy()
     assert (await alive._read("SELECT * FROM recent_tallies"), await alive.count(Query("s"))) == ([], 1)
 

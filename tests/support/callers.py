@@ -15,6 +15,9 @@ from google.rpc import error_details_pb2, status_pb2
 from a2a_grpc.protocol.wire.operations import OPERATIONS
 from tests.support import legacy
 
+# A stream stays open however far a test moves its clock.
+NO_TIMEOUT = aiohttp.ClientTimeout()
+
 
 class Refused(Exception):
     def __init__(self, reason, text, field="", code=None):
@@ -110,7 +113,7 @@ class JsonRpcCaller(Caller):
 
     def __init__(self, server):
         self.url = server.http_url
-        self.session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
+        self.session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), timeout=NO_TIMEOUT)
 
     async def close(self):
         await self.session.close()

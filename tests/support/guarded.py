@@ -6,7 +6,7 @@ import aiohttp
 import grpc
 
 from a2a_grpc import Agent, ApiKey, Basic, Extension, MutualTls, OAuth2, OpenIdConnect, Sidecar, Skill
-from tests.support.callers import GrpcCaller
+from tests.support.callers import NO_TIMEOUT, GrpcCaller
 from tests.support.keys import key
 from tests.support.tasks import output
 
@@ -38,7 +38,8 @@ async def over_tls(kind, server, authority, identity=None):
             credentials, options = authority.grpc_client(identity), [("grpc.use_local_subchannel_pool", 1)]
             caller.channel = grpc.aio.secure_channel(server.grpc_address, credentials, options)
         else:
-            caller.session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(ssl=authority.http_client(identity)))
+            connector = aiohttp.TCPConnector(ssl=authority.http_client(identity))
+            caller.session = aiohttp.ClientSession(connector=connector, timeout=NO_TIMEOUT)
         yield caller
 
 

@@ -8,6 +8,7 @@ from a2a_grpc import Agent
 from a2a_grpc.limits import Limits
 from a2a_grpc.store import create_store
 from tests.support.callers import GrpcCaller
+from tests.support.tasks import patience
 
 
 class Hold:
@@ -35,7 +36,8 @@ class Hold:
             raise self._error
 
     async def reached(self):
-        await asyncio.wait_for(self._reached.wait(), 30)
+        async with patience():
+            await self._reached.wait()
 
     def release(self, error=None):
         self._error = error
@@ -76,11 +78,7 @@ def shared_url(request):
 
 
 @pytest.fixture
-def replicas(serve, stack, shared_url, monkeypatch):
-    # Pauses that would only slow the tests.
-    for name in ("store.sqlite._IDLE_POLL", "engine.recovery._SWEEP_SECONDS", "engine.push.sender._POLL_SECONDS"):
-        monkeypatch.setattr(f"a2a_grpc.{name}", 0.02)
-
+def replicas(serve, stack, shared_url):
     async def replicas(handler, count=2, *, retries=0, push=None, **limits):
         agent, started = Agent("Test", "An agent under test", retries=retries), []
         agent.handler(handler)

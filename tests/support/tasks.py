@@ -2,7 +2,7 @@
 
 import asyncio
 import inspect
-from contextlib import contextmanager
+from contextlib import asynccontextmanager, contextmanager
 
 import pytest
 
@@ -42,13 +42,28 @@ async def collect(opening):
         return [event async for event in events]
 
 
-async def eventually(probe, seconds=30):
+@asynccontextmanager
+async def patience(seconds=30):
+    """A timeout in real time, whatever the `clock` does."""
+    loop = asyncio.get_running_loop()
+    call_later = getattr(loop, "call_later_in_real_time", loop.call_later)
+    async with asyncio.timeout(None) as timeout:
+        alarm = call_later(seconds, lambda: timeout.reschedule(loop.time()))
+        try:
+            yield
+        finally:
+            alarm.cancel()
+
+
+async def eventually(probe, seconds=30, between=None):
     """The first true value of a function, async or not."""
-    async with asyncio.timeout(seconds):
+    async with patience(seconds):
         while True:
             value = probe()
             if value := await value if inspect.isawaitable(value) else value:
                 return value
+            if between:
+                await between()
             await asyncio.sleep(0.02)
 
 
