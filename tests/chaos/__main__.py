@@ -157,4 +157,5 @@ def main():
     shutil.rmtree(chaos.folder)
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -7,16 +7,16 @@ from tests.chaos.agents import fragile, steady
 
 __all__ = ["fragile", "steady"]
 
-_admit = Write.admit
+_pass_fence = Write.pass_fence
 
 
-def _admit_anyone(write, current):
+def _pass_anyone(write, current):
     if current is None or not isinstance(write.fence, tuple) or write.retried:
-        return _admit(write, current)
+        return _pass_fence(write, current)
     write.head = write.head._replace(seq=current.seq + write.head.seq - write.fence[1])
     if write.snapshot:
         write.snapshot = replace(write.snapshot, seq=write.head.seq)
     return True
 
 
-Write.admit = _admit_anyone
+Write.pass_fence = _pass_anyone
