@@ -1,8 +1,12 @@
 import signal
+import socket
 from contextlib import AsyncExitStack
+from functools import partial
 
+import aiohttp
 import pytest
 import uvloop
+from aiohttp import web
 from hypothesis import settings
 
 from a2a_grpc import Agent, Server
@@ -10,9 +14,11 @@ from a2a_grpc.client.discovery import forget_cards
 from a2a_grpc.store import create_store
 from tests.support.asgi import MountedServer
 from tests.support.callers import CALLERS, GrpcCaller
+from tests.support.clock import ClockLoop, clock  # noqa: F401
 from tests.support.postgres import Pooler, Postgres
 from tests.support.process import ServerProcess
 from tests.support.programs import need
+from tests.support.webhooks import Receiver, listen
 
 # A shell starts a background job with SIGINT ignored, and the commands that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -36,7 +42,7 @@ def pytest_collection_modifyitems(items):
 
 
 def pytest_asyncio_loop_factories(config, item):
-    return {"uvloop": uvloop.new_event_loop}
+    return {"uvloop": ClockLoop if "clock" in item.fixturenames else uvloop.new_event_loop}
 
 
 @pytest.fixture(autouse=True)
@@ -133,3 +139,49 @@ def spawn(tmp_path):
     yield spawn
     for server in servers:
         server.kill()
+
+
+@pytest.fixture
+def chores(spawn):
+    return partial(spawn, "tests.support.chores:agent")
+
+
+@pytest.fixture
+def fetch():
+    async def fetch(url, connector=None, **options):
+        """The status and the text, on a connection of its own."""
+        async with aiohttp.ClientSession(connector=connector) as session, session.get(url, **options) as response:
+            return response.status, await response.text()
+
+    return fetch
+
+
+@pytest.fixture
+def website(stack):
+    """Serves one aiohttp handler at every path, and gives its origin."""
+
+    async def website(handler):
+        app = web.Application()
+        app.router.add_route("*", "/{path:.*}", handler)
+        runner = web.AppRunner(app, shutdown_timeout=0.1, access_log=None)
+        await runner.setup()
+        stack.push_async_callback(runner.cleanup)
+        await web.TCPSite(runner, "127.0.0.1", 0).start()
+        return f"http://127.0.0.1:{runner.addresses[0][1]}"
+
+    return website
+
+
+@pytest.fixture
+def closed_port(stack):
+    """An address of ours at which nothing listens."""
+    held = stack.enter_context(socket.socket())
+    held.bind(("127.0.0.1", 0))
+    return f"127.0.0.1:{held.getsockname()[1]}"
+
+
+@pytest.fixture
+async def receiver(stack):
+    receiver = Receiver()
+    receiver.url = await listen(stack, receiver.handle)
+    return receiver

@@ -23,7 +23,7 @@ from tests.chaos.history import CANCEL_LOST, FINDINGS, TERMINAL, TWO_ENDS, check
 from tests.support.postgres import Pooler, Postgres
 from tests.support.programs import find_program
 from tests.support.tasks import eventually, state
-from tests.test_push import listen
+from tests.support.webhooks import listen
 
 CLIENTS = 48
 # While faults remain the load goes on, up to this many times the tasks asked for.
@@ -157,4 +157,5 @@ def main():
     shutil.rmtree(chaos.folder)
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -19,7 +19,7 @@ from examples import poet
 from tests.interop.programs import Program
 from tests.support.callers import GrpcCaller
 from tests.support.tasks import eventually, text
-from tests.test_push import Receiver, listen
+from tests.support.webhooks import Receiver, listen
 
 BINDINGS = ("GRPC", "JSONRPC", "HTTP+JSON")
 PUSH = ("setPush", "getPush", "listPush", "deletePush")
