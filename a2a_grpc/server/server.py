@@ -177,6 +177,8 @@ class Server:
     @cached_property
     def asgi(self) -> Asgi:
         """The card, JSON-RPC and REST as an ASGI application, to mount in FastAPI or Starlette or to serve alone."""
+        if self._site.fixed and not (self._site.public_url or self.listeners.http):
+            raise ConfigurationError("a signed card cannot take its address from a request; give a public_url")
         return Asgi(self._make_routes(loopback=False), self)
 
     def _make_routes(self, *, loopback: bool) -> Routes:

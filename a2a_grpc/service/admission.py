@@ -16,8 +16,9 @@ log = logging.getLogger("a2a_grpc")
 
 # Waits may be too long for this many times the limit before any task is refused.
 _PATIENCE = 1.5
-# Refused callers are told to come back after a second. An overload is over once they could have, and none is late.
-_RETRY_SECONDS, _CALM_SECONDS = 1, 2.0
+# Refused callers are told to come back after a second, and a crowd of them at this rate, so that it is one no longer.
+_RETRY_SECONDS, _RETURNS_PER_SECOND, _LATEST_RETURN = 1, 400, 10
+_CALM_SECONDS = 2.0  # without a refusal, after which an overload is over
 
 # A group starts when it is full, or after a lull with no new call, or after the longest wait.
 _FULL, _LONGEST_WAIT = 32, 0.004
@@ -28,8 +29,9 @@ _INTAKE_EVERY, _LONGEST_INTAKE = 0.05, 0.2
 _PAUSE, _QUIET_SHARE = 0.001, 1 / 8
 # After so many groups in a row of fewer tasks than pay for the wait, tasks start at once until the next intake.
 _TRIES, _WORTHWHILE = 3, 4
-# An iteration of the loop should take no longer than this, and this much more for each task that is running.
-_ITERATION_SECONDS, _RUNNING_SECONDS = 0.025, 0.000_1
+# An iteration of the loop should take no longer than this, and this much more for each task that is running, and
+# for each call that has lately come. Starting fewer tasks would not save that time.
+_ITERATION_SECONDS, _RUNNING_SECONDS, _CALL_SECONDS = 0.025, 0.000_1, 0.000_2
 
 
 class Admission:
@@ -39,7 +41,7 @@ class Admission:
         self._serving: asyncio.Task[None] | None = None
         self._window = min(2 * _FULL, self._limits.backlog)  # how many tasks may be started and not yet stored
         self._most_unstored, self._longest_iteration = 0, _PAUSE  # since the last intake
-        self._small_groups = 0
+        self._small_groups = self._recent_calls = 0
         self._next_intake = self._lull = 0.0
         self._late_since = self._last_refusal = 0.0
 
@@ -59,6 +61,7 @@ class Admission:
         """Returns when the task may start, or raises Overloaded."""
         loop, arrived, self._lull = self._engine.committer.loop, monotonic(), lull
         self._queue.append((arrived, admitted := loop.create_future()))
+        self._recent_calls += 1
         self._serving = self._serving or loop.create_task(self._serve())
         try:
             await admitted
@@ -116,7 +119,8 @@ class Admission:
 
     def _fit_window(self) -> None:
         """Keeps the loop's iterations short, or the wait would again be where it cannot be seen."""
-        room = (_ITERATION_SECONDS + _RUNNING_SECONDS * len(self._engine.owned)) / self._longest_iteration
+        allowed = _ITERATION_SECONDS + _RUNNING_SECONDS * len(self._engine.owned) + _CALL_SECONDS * self._recent_calls
+        room, self._recent_calls = allowed / self._longest_iteration, self._recent_calls // 2
         if room < 1 or self._most_unstored >= self._window:
             fitting = min(self._window, max(self._most_unstored, _WORTHWHILE)) * min(room, 2)
             self._window = max(min(int(fitting), self._limits.backlog), 1)
@@ -135,9 +139,10 @@ class Admission:
             return
         if not self._last_refusal:
             log.warning("Overloaded: tasks that have waited for more than %g s to start are refused", limit)
-        self._last_refusal = now
+        self._last_refusal, hint = now, float(_RETRY_SECONDS)
         while queue and now - queue[0][0] > limit:
             if not (admitted := queue.popleft()[1]).done():
                 complaint = "tasks are arriving faster than the server can start them"
-                admitted.set_exception(Overloaded(complaint, retry_after=_RETRY_SECONDS))
+                admitted.set_exception(Overloaded(complaint, retry_after=round(hint)))
+                hint = min(hint + 1 / _RETURNS_PER_SECOND, _LATEST_RETURN)
         await asyncio.sleep(0)  # the time that refusals take says nothing about how many tasks fit

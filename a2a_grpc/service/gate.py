@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import lru_cache
 from hashlib import sha256
 from time import monotonic
+from typing import Any, NoReturn
 
 from a2a_grpc.agent.agent import Agent
 from a2a_grpc.auth.call import Call, Principal, make_scope
@@ -43,6 +44,15 @@ class RateLimit:
         paid.move_to_end(caller)
 
 
+class _Stale(Mapping[str, Any]):
+    """What a host's middleware attached to a call. It cannot be asked again, so nothing may rest on it later."""
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise PermissionDenied("the host application has to check this caller again; subscribe anew")
+
+    __getitem__ = __iter__ = __len__ = _refuse
+
+
 class Gate:
     def __init__(self, agents: Mapping[str, Agent], limits: Limits) -> None:
         self._agents = agents
@@ -71,7 +81,7 @@ class Gate:
 
     async def recheck(self, agent: Agent, entered: Call, source: object) -> None:
         """Refuses an open call that would not get the same scope if it came now. It costs the caller no quota."""
-        call = replace(entered, source=source, principal=None, scope="")
+        call = replace(entered, source=source, principal=None, scope="", state=entered.state and _Stale())
         call.principal = await self._authenticate(agent, call)
         if _scope(agent.id, call.tenant, await _owner(agent, call)) != entered.scope:
             raise PermissionDenied("these credentials no longer give access to the task")

@@ -5,13 +5,13 @@ import zlib
 from collections.abc import Awaitable, Callable, MutableMapping
 from contextlib import AbstractAsyncContextManager, suppress
 from typing import Any, TypeAlias
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
 from a2a_grpc.errors import ParseError
-from a2a_grpc_bridge.messages import Headers, Reply, Request
+from a2a_grpc_bridge.messages import Headers, Reply, Request, plain
 from a2a_grpc_bridge.routes import Routes
 
 Message: TypeAlias = MutableMapping[str, Any]
@@ -19,6 +19,7 @@ Receive: TypeAlias = Callable[[], Awaitable[Message]]
 Send: TypeAlias = Callable[[Message], Awaitable[None]]
 
 _ZLIB_OR_GZIP = 32 + zlib.MAX_WBITS
+_CUT_SHORT = plain("the call was cut short; a task that it started goes on", 503)
 
 
 class Asgi:
@@ -47,6 +48,8 @@ class Asgi:
 class _Request(Request):
     """It is its own body."""
 
+    _started = False
+
     def __init__(self, scope: Message, receive: Receive, send: Send) -> None:
         self._receive, self._send, self._tls = receive, send, (scope.get("extensions") or {}).get("tls") or {}
         pairs = ((name.decode("latin-1"), value.decode(errors="surrogateescape")) for name, value in scope["headers"])
@@ -54,9 +57,8 @@ class _Request(Request):
         self.method, self.scheme = scope["method"], scope.get("scheme", "http")
         self.mount, self.path = _split_path(scope)
         self.query_string, self.address = scope["query_string"].decode("latin-1"), (scope.get("client") or [""])[0]
-        self.state = {name: scope[name] for name in ("user", "auth", "session") if name in scope} | scope.get(
-            "state", {}
-        )
+        attached = {name: scope[name] for name in ("user", "auth", "session") if name in scope}
+        self.state = attached | scope.get("state", {})
         length = headers.get("content-length", "")
         self.size = int(length) if length.isdecimal() and "content-encoding" not in headers else None
         # Before HTTP/2, a request that names no length has no body.
@@ -66,18 +68,21 @@ class _Request(Request):
 
     async def serve(self, routes: Routes) -> None:
         """A caller who leaves cancels the call, as on our own listener. The task goes on."""
+        reply: Reply | None = _CUT_SHORT
         with suppress(TimeoutError, OSError):
-            async with asyncio.timeout(None) as self._leaving:
-                try:
+            try:
+                async with asyncio.timeout(None) as self._leaving:
                     if self.body is not self:
                         self._watcher = asyncio.create_task(self._watch())
                     reply = await routes.answer(self)
-                finally:
-                    if self._watcher:
-                        self._watcher.cancel()
-            if reply:
-                await self._start(reply, [("Content-Length", str(len(reply.body)))] if reply.body else ())
-            await self._send({"type": "http.response.body", "body": reply.body if reply else b""})
+            finally:  # also when the host shuts down, or it would answer 500 and its middleware would complain
+                if self._watcher:
+                    self._watcher.cancel()
+                if reply and not self._started:
+                    await self._start(reply, [("Content-Length", str(len(reply.body)))] if reply.body else ())
+                    await self._send({"type": "http.response.body", "body": reply.body})
+            if reply is None:
+                await self._send({"type": "http.response.body", "body": b""})
 
     async def _watch(self) -> None:
         while (await self._receive())["type"] != "http.disconnect":
@@ -107,9 +112,8 @@ class _Request(Request):
         await self._start(Reply(b"", headers), ())
 
     async def _start(self, reply: Reply, more: Headers) -> None:
-        headers = [
-            (name.lower().encode(), value.encode()) for name, value in (*reply.headers, *self.reply_headers, *more)
-        ]
+        self._started, pairs = True, (*reply.headers, *self.reply_headers, *more)
+        headers = [(name.lower().encode(), value.encode()) for name, value in pairs]
         await self._send({"type": "http.response.start", "status": reply.status, "headers": headers})
 
     async def write(self, data: bytes) -> None:
@@ -119,9 +123,9 @@ class _Request(Request):
 def _split_path(scope: Message) -> tuple[str, str]:
     """The mount, and the path below it. A proxy may have taken the start of the mount off the path."""
     mount = hidden = scope.get("root_path", "").rstrip("/")
-    path = URL.build(
-        path=(scope.get("raw_path") or quote(scope["path"]).encode()).decode("latin-1"), encoded=True
-    ).path_safe
-    while hidden and not f"{path}/".startswith(f"{hidden}/"):
+    raw = (scope.get("raw_path") or quote(scope["path"]).encode()).decode("latin-1")
+    path, decoded = URL.build(path=raw, encoded=True).path_safe, unquote(raw)
+    while hidden and not f"{decoded}/".startswith(f"{hidden}/"):
         hidden = "".join(hidden[1:].partition("/")[1:])
-    return mount, path.removeprefix(hidden)
+    below = path.split("/")[hidden.count("/") + 1 :]
+    return quote(mount, safe="/:@+"), "".join(f"/{segment}" for segment in below)

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from contextlib import asynccontextmanager
 from pathlib import Path
+from urllib.parse import quote
 
 import aiohttp
 import orjson
@@ -15,10 +16,11 @@ from fastapi import FastAPI
 from starlette.applications import Starlette
 from starlette.routing import Mount
 
-from a2a_grpc import Agent, Custom, Limits, MutualTls, RemoteError, Server, connect
+from a2a_grpc import Agent, ConfigurationError, Custom, InputRequired, Limits, MutualTls, RemoteError, Server, connect
 from tests.support.asgi import hosting
 from tests.support.authority import Authority
 from tests.support.callers import message
+from tests.support.keys import key
 from tests.support.tasks import eventually
 
 JSON = {"Content-Type": "application/json"}
@@ -88,6 +90,72 @@ async def test_ids_keep_their_slashes_and_percent_signs(stack):
     origin = await stack.enter_async_context(hosting(Starlette(routes=[Mount("/a2a", server.asgi)])))
     async with connect(f"{origin}/a2a", binding="rest", tenant="a/b%2Fé") as client:
         assert (await client.send("hi")).text == "a/b%2Fé"
+
+
+@pytest.mark.parametrize("prefix", ["/café", "/my agent", "/a,b=c", "/a?b%c"])
+async def test_any_prefix_leads_back_to_the_agent(stack, prefix):
+    server = await stack.enter_async_context(make_server(lambda ctx: ctx.text))
+    origin = await stack.enter_async_context(hosting(Starlette(routes=[Mount(prefix, server.asgi)])))
+    async with connect(origin + quote(prefix)) as client:
+        assert (await client.send("hi")).text == "hi"
+
+
+def test_a_signed_card_needs_a_public_url():
+    with pytest.raises(ConfigurationError, match="public_url"):
+        make_server(lambda ctx: "", signing_keys=[key()]).asgi  # noqa: B018
+
+
+async def forever(ctx):
+    await asyncio.Future()
+
+
+async def test_a_caller_who_leaves_is_no_error_to_the_hosts_middleware(stack):
+    server, app, ends = await stack.enter_async_context(make_server(forever, limits=Limits(grace=0))), FastAPI(), []
+    app.mount("/a2a", server.asgi)
+
+    @app.middleware("http")
+    async def note(request, proceed):
+        ends.append((response := await proceed(request)).status_code)
+        return response
+
+    url = await stack.enter_async_context(hosting(app)) + "/a2a/message:send"
+    async with aiohttp.ClientSession() as http:
+        call = asyncio.create_task(http.post(url, json={"message": message("hi")}))
+        await eventually(lambda: server._engine.active)
+        call.cancel()
+        await eventually(lambda: ends == [503])
+
+
+async def test_a_call_that_the_host_cuts_short_is_unavailable_and_not_sent_again(stack):
+    server = make_server(forever, limits=Limits(grace=0))
+    async with hosting(server.asgi) as origin:
+        client = await stack.enter_async_context(connect(origin))
+        call = asyncio.create_task(client.send("hi"))
+        await eventually(lambda: server._engine.active)
+    with pytest.raises(RemoteError) as raised:
+        await call
+    assert (raised.value.reason, raised.value.sent) == ("UNAVAILABLE", True)
+
+
+async def test_what_the_middleware_said_does_not_vouch_for_a_later_run(stack):
+    async def handler(ctx):
+        if ctx.answer is None:
+            raise InputRequired("Go on?")
+        return "secret"
+
+    server = await stack.enter_async_context(make_server(handler, [Custom(lambda call: call.state.get("user"))]))
+
+    async def host(scope, receive, send):
+        await server.asgi({**scope, "user": "ann"}, receive, send)
+
+    origin = await stack.enter_async_context(hosting(host, lifespan="off"))
+    async with connect(origin) as client, aiohttp.ClientSession(origin) as http:
+        asked = await client.send("hi")
+        subscription = await http.post(f"/tasks/{asked.task_id}:subscribe")
+        assert (await client.send("yes", task_id=asked.task_id)).text == "secret"
+        seen = await subscription.text()
+    assert "subscribe anew" in seen
+    assert "secret" not in seen
 
 
 async def test_a_silent_stream_is_pinged_and_a_caller_who_leaves_frees_its_place(stack, clock):

@@ -66,6 +66,16 @@ async def test_arrivals_that_outrun_the_store_are_refused_until_they_slow_down(s
     assert store.largest <= 20
 
 
+async def test_a_refused_crowd_is_told_to_come_back_over_time(serve):
+    server = await serve(quick)
+    server._engine.deferred = -1000  # as if that many waited for the store
+    crowd = [server._dispatcher.admission.wait(0) for _ in range(2000)]
+    hints = Counter(refusal.retry_after for refusal in await asyncio.gather(*crowd, return_exceptions=True))
+    server._engine.deferred = 0
+    assert min(hints) == 1
+    assert max(hints.values()) < 500
+
+
 @pytest.mark.parametrize("kind", [GrpcCaller, JsonRpcCaller])
 async def test_callers_are_served_however_slowly_within_the_wait(serve, kind):
     async def slow(ctx):
