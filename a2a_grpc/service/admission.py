@@ -88,6 +88,8 @@ class Admission:
                 for _ in range(started):
                     if not (admitted := queue.popleft()[1]).done():
                         admitted.set_result(None)
+                if not (queue or self._last_refusal):  # late or not, the server has caught up
+                    self._late_since = 0.0
             elif queue:
                 await self._pause(_PAUSE)
             self._most_unstored = max(self._most_unstored, unstored + started)

@@ -38,6 +38,7 @@ async def _offer(send, rate, seconds):
     """Each call is timed from when it was due, so a late start hides nothing."""
 
     async def call(due):
+        lateness.append(time.monotonic() - due)
         try:
             await send()
             served.append((due - start, time.monotonic() - due))
@@ -45,7 +46,7 @@ async def _offer(send, rate, seconds):
             require(error.reason == "RESOURCE_EXHAUSTED", str(error))
             refused.append(time.monotonic() - start)
 
-    served, refused, start = [], [], time.monotonic()
+    served, refused, lateness, start = [], [], [], time.monotonic()
     async with asyncio.TaskGroup() as calls:
         for number in range(int(rate * seconds)):
             if (early := start + number / rate - time.monotonic()) > 0:
@@ -57,6 +58,7 @@ async def _offer(send, rate, seconds):
         "first": min(refused),
         "p99": percentile([took for _, took in served], 99) * 1000,
         "peak": max(percentile(each, 99) for each in by_second if each) * 1000,
+        "late": percentile(lateness, 99) * 1000,
         "served": len(served) / (time.monotonic() - start),
     }
 
@@ -93,6 +95,7 @@ OVERLOAD = Section(
         "first": "Seconds to the first refusal",
         "p99": "p99 of the calls that were served, ms",
         "peak": "The same in the worst second after the first, ms",
+        "late": "p99 of how late the generator began a call, ms",
     },
     [
         Target("Seconds to the first refusal", (EACH, EACH), at_most=1, figure="first", unit=""),
