@@ -17,7 +17,6 @@ _TASKS = {
     "2 ms": (2_000, False),
     "2 ms, with a retry key": (2_000, True),
     "0.5 ms": (500, False),
-    "0.2 ms": (200, False),
 }
 _BINDINGS = {"gRPC": "gRPC", "JSON-RPC": "JSON-RPC"}
 
@@ -87,7 +86,7 @@ OVERLOAD = Section(
     "Twice the capacity",
     "Each handler uses the CPU that its row names, on SQLite. Capacity is what up to 32 callers get done, and "
     "then calls start at twice that rate for 8 s, whatever becomes of earlier ones. Refused calls are not sent again. "
-    "The load generator shares the machine, and at the highest rate it needs most of a core.",
+    "The load generator shares the machine, and cannot keep its pace for handlers quicker than these.",
     _measure,
     {
         "capacity": "Capacity, tasks a second",
