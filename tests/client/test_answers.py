@@ -28,6 +28,12 @@ TIDE = output({"text": "high tide"})
 OLD_DONE = {"kind": "status-update", "taskId": "t", "status": {"state": "completed"}}
 
 WHOLE = {
+    "append inside the artifact": [
+        OPENING,
+        output({"text": "high"}),
+        {"artifactUpdate": {"artifact": {"artifactId": "a", "parts": [{"text": " tide"}], "append": True}}},
+        DONE,
+    ],
     "tagged updates": [OPENING, bare(TIDE, kind="artifact-update"), bare(DONE, kind="status-update")],
     "untagged events": [bare(OPENING), bare(TIDE), bare(DONE)],
     "a 0.3 state": [OPENING, TIDE, OLD_DONE],
@@ -52,7 +58,11 @@ WHOLE = {
     ],
     "an end mark": [message("high tide"), "data: [DONE]\n\n"],
 }
+ARTIFACT = TIDE["artifactUpdate"]["artifact"]
 UNCLEAR = {
+    "artifacts on a status": [OPENING, {"statusUpdate": bare(DONE, artifacts=[ARTIFACT])}],
+    "an artifact on a status": [OPENING, {"statusUpdate": bare(DONE, artifact=ARTIFACT)}],
+    "one artifact on a task": [{"task": {**task("COMPLETED"), "artifact": ARTIFACT}}],
     "an unknown event": [OPENING, {"delta": "high tide"}, DONE],
     "an unknown part": [OPENING, output({"kind": "speech", "words": "high tide"}), DONE],
     "an unknown update": [OPENING, {"artifactUpdate": {"taskId": "t", "text": "high tide"}}, DONE],

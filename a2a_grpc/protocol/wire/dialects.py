@@ -75,8 +75,8 @@ _FINAL = {"SubscribeToTask": TERMINAL, "SendStreamingMessage": TERMINAL | {INPUT
 
 def _read_json_event(value: Any) -> pb.StreamResponse:
     try:  # a chunk of text, the usual event, needs no reshaping
-        (part,) = value["artifactUpdate"]["artifact"]["parts"]
-        plain = part["text"] is not None
+        (part,) = (artifact := value["artifactUpdate"]["artifact"])["parts"]
+        plain = part["text"] is not None and "append" not in artifact
     except (KeyError, TypeError, ValueError):
         plain = False
     return from_json(value if plain else CURRENT_REPLIES.read_event(value), pb.StreamResponse)

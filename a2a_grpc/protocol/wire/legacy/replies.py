@@ -91,6 +91,8 @@ class Replies(Content):
 
     def read_task(self, source: object) -> Json:
         task = as_object(source)
+        if task.get("artifact"):
+            raise InvalidParams("has output under 'artifact', where a task has 'artifacts'")
         change(task, "status", self._read_status)
         change(task, "artifacts", each(self._read_artifact))
         change(task, "history", each(self.read_message))
@@ -100,6 +102,10 @@ class Replies(Content):
         update = as_object(source)
         if not (update.get("status") or update.get("artifact")):
             raise InvalidParams("holds neither a status nor an artifact")
+        if update.get("artifacts") or (update.get("status") and update.get("artifact")):
+            raise InvalidParams("has output in a place where an update has none")
+        if isinstance(artifact := update.get("artifact"), dict):  # earlier versions had these inside it
+            update |= {flag: artifact[flag] for flag in ("append", "lastChunk") if flag in artifact.keys() - update}
         change(update, "status", self._read_status)
         change(update, "artifact", self._read_artifact)
         return update
