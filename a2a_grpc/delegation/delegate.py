@@ -35,7 +35,6 @@ class Delegate:
     ) -> None:
         connect(target, **options)  # a bad option is refused now, and not in the first task
         self._options: ConnectOptions = {"wait_for_ready": True, **options}
-        self._connection = Connection(target, self._options)
         self._forwarded = [header.lower() for header in as_list(forward_headers)]
         # Stored steps find their delegate by it. A digest, because a URL may hold a secret.
         known_as = target if isinstance(target, str) else getattr(target, "name", None) or dict(target).get("name")  # type: ignore[arg-type]
@@ -46,8 +45,10 @@ class Delegate:
             (n for n, each in enumerate(namesakes) if each._settings == self._settings), len(namesakes)
         )
         if self._namesake == len(namesakes):
+            self._connection: Connection = Connection(target, self._options)
             namesakes.append(self)
-        self._connection = namesakes[self._namesake]._connection
+        else:
+            self._connection = namesakes[self._namesake]._connection
 
     async def relay(self, ctx: Context, *content: object, key: str = "", **options: Unpack[SendOptions]) -> Run:
         """Sends the content, or else the caller's message. The delegate's output becomes this task's as it comes.
