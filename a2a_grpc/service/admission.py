@@ -84,16 +84,25 @@ class Admission:
                 self._next_intake, self._small_groups = monotonic() + _INTAKE_EVERY, min(self._small_groups, _TRIES - 1)
             unstored = self._engine.unstored
             if started := max(min(self._window - unstored, len(queue)), 0):
-                self._small_groups = self._small_groups + 1 if len(queue) < _WORTHWHILE else 0
-                for _ in range(started):
-                    if not (admitted := queue.popleft()[1]).done():
-                        admitted.set_result(None)
-                if not (queue or self._last_refusal):  # late or not, the server has caught up
-                    self._late_since = 0.0
+                self._start_group(started)
             elif queue:
                 await self._pause(_PAUSE)
             self._most_unstored = max(self._most_unstored, unstored + started)
         self._serving = None
+
+    def _start_group(self, size: int) -> None:
+        queue = self._queue
+        self._small_groups = self._small_groups + 1 if len(queue) < _WORTHWHILE else 0
+        for _ in range(size):
+            if not (admitted := queue.popleft()[1]).done():
+                admitted.set_result(None)
+        if not queue:
+            self._note_caught_up()
+
+    def _note_caught_up(self) -> None:
+        """Patience starts afresh, unless an overload is under way."""
+        if not self._last_refusal:
+            self._late_since = 0.0
 
     async def _pause(self, seconds: float = 0) -> float:
         before = monotonic()
@@ -134,7 +143,7 @@ class Admission:
             self._late_since = self._last_refusal = 0.0
             log.warning("The overload is over")
         if not queue or now - queue[0][0] <= limit:
-            self._late_since = self._last_refusal and self._late_since
+            self._note_caught_up()
             return
         self._late_since = self._late_since or now
         if now - self._late_since < _PATIENCE * limit:
