@@ -4,7 +4,8 @@ import asyncio
 import re
 import subprocess
 import tempfile
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import aiohttp
@@ -80,7 +81,8 @@ class Workload:
                 completed.append(await count_tasks(server, pb.TASK_STATE_COMPLETED))
 
         async def drive(calls):
-            received, elapsed, latencies = await asyncio.to_thread(self._run, server, calls)
+            load = asyncio.to_thread(self._run, server, calls)
+            (received, elapsed, latencies), lateness = await asyncio.gather(load, self._lateness(server))
             # h2load sees neither grpc-status nor JSON-RPC errors, but they change the size of a reply.
             low, high = min(sizes) * (1 - _SIZE_TOLERANCE), max(sizes) * (1 + _SIZE_TOLERANCE)
             if self.merged:  # sizes depend on timing, so the server's own count stands in
@@ -89,7 +91,7 @@ class Workload:
                     raise Failure("some tasks did not complete, or some text did not arrive")
             elif not low <= received / calls <= high:
                 raise Failure(f"replies averaged {received / calls:.0f} bytes, and a right one has {sizes[-1]}")
-            figures = {f"p{rank}": percentile(latencies, rank) / 1000 for rank in (50, 99)}
+            figures = {f"p{rank}": percentile(latencies, rank) / 1000 for rank in (50, 99)} | lateness
             return figures | {"rate": calls * (self.chunks or 1) / elapsed}  # on h2load's clock, without its start
 
         most = self.in_flight if self.pause else Case.most  # paced agents all start together, once
@@ -117,9 +119,20 @@ class Workload:
         seconds = float(took) * {"s": 1, "ms": 1e-3, "us": 1e-6}[unit]
         return int(re.search(r"\((\d+)\) data", output)[1]), seconds, latencies
 
+    async def _lateness(self, server):
+        """Of the chunks of one more paced stream, which runs through the middle half of the others."""
+        if not self.pause or self.merged:
+            return {}
+        await asyncio.sleep(self.chunks * self.pause / 4)
+        start, events = time.monotonic(), replace(self, chunks=self.chunks // 2)._call(server)
+        arrivals = [time.monotonic() - start async for _, event in events if CHUNK in event]
+        late = [(arrival - number * self.pause) * 1000 for number, arrival in enumerate(arrivals, 1)]
+        return {"late": percentile(late, 50), "latest": max(late)}
+
     async def _sample(self, server):
         """Makes one call, checks the whole reply, and gives its size."""
-        size, events = await (self._sample_grpc if self.binding == "gRPC" else self._sample_http)(server)
+        pieces = [piece async for piece in self._call(server)]
+        size, events = sum(size for size, _ in pieces), [event for _, event in pieces if event]
         counts, expected = [event.count(CHUNK) for event in events], self.chunks or int(not (self.asks or self.queued))
         end = "INPUT_REQUIRED" if self.asks else "SUBMITTED" if self.queued else "COMPLETED|completed"
         if not events or not re.search(end, events[-1]):
@@ -131,7 +144,11 @@ class Workload:
             raise Failure(f"every server must send the same events, and this one sent the states {states}")
         return size
 
-    async def _sample_grpc(self, server):
+    def _call(self, server):
+        """Gives the size and the text of each piece of the reply. One that is no event has no text."""
+        return (self._call_grpc if self.binding == "gRPC" else self._call_http)(server)
+
+    async def _call_grpc(self, server):
         schema = old if self.version == "0.3" else pb
         kind = schema.StreamResponse if self.chunks else schema.SendMessageResponse
         if self.authority:
@@ -139,13 +156,11 @@ class Workload:
         else:
             channel = grpc.aio.insecure_channel(server.grpc_address)
         async with channel:
-            call = channel.unary_stream(self.path)(self.body, metadata=[("a2a-version", self.version)])
-            messages = [message async for message in call]
-        size = sum(len(message) + _GRPC_PREFIX for message in messages)
-        return size, [MessageToJson(kind.FromString(message)) for message in messages]
+            async for message in channel.unary_stream(self.path)(self.body, metadata=[("a2a-version", self.version)]):
+                yield len(message) + _GRPC_PREFIX, MessageToJson(kind.FromString(message))
 
-    async def _sample_http(self, server):
+    async def _call_http(self, server):
         headers = {"content-type": "application/json", "a2a-version": self.version}
         async with aiohttp.request("POST", server.http_url + self.path, data=self.body, headers=headers) as response:
-            body = await response.read()
-        return len(body), re.findall(r"^data:.*", body.decode(), re.MULTILINE) or [body.decode()]
+            async for line in response.content:
+                yield len(line), line.decode() if line.startswith((b"data:", b"{")) else ""
