@@ -53,8 +53,9 @@ READER_BYTES = 256 * KIB
 EVENT_BYTES = 128
 # A commit takes no more writes once it has this much.
 COMMIT_BYTES = 8 * MIB
-# Commits of nothing but further chunks of text are at least this many seconds apart, so that each holds many.
-CHUNK_COMMIT_SECONDS = 0.01
+# Commits of further chunks of text are this many seconds apart, so that each holds many. One that holds the chunks of
+# many tasks is followed by this much for each, which is about twenty times what it took.
+CHUNK_COMMIT_SECONDS, CHUNK_TASK_SECONDS = 0.01, 0.000_2
 # A task's latest chunks are kept in its own row, until they come to this many bytes.
 TAIL_BYTES = 384
 # A running task is snapshotted when the log since the last snapshot outgrows both that snapshot and this.
@@ -207,6 +208,8 @@ class Limits:
     wait: float = 0.2
     # Tasks that may have started and not be stored yet. Further ones wait.
     backlog: int = 500
+    # The longest that a chunk of text waits for others to share its commit, when many tasks are streaming.
+    chunk_delay: float = 0.05
     # Large requests and replies on their way in or out, after decompression.
     in_flight_bytes: int = 256 * MIB
     # How long a request's body may take to arrive.
@@ -221,5 +224,5 @@ class Limits:
             value = getattr(self, field.name)
             if value is None and field.default is None:
                 continue
-            if not (value >= 0 if field.name in ("grace", "linger") else value > 0):
+            if not (value >= 0 if field.name in ("grace", "linger", "chunk_delay") else value > 0):
                 raise ConfigurationError(f"the limit {field.name} must be above zero, not {value}")

@@ -72,6 +72,9 @@ def serve(
     linger: Annotated[float, _time("linger", "Part of that in which new tasks are still taken.")] = _DEFAULT.linger,
     wait: Annotated[float, _time("max-wait", "Under overload, the longest wait to start a task.")] = _DEFAULT.wait,
     backlog: Annotated[int, _limit("max-backlog", "Most tasks waiting for their first commit.")] = _DEFAULT.backlog,
+    chunk_delay: Annotated[
+        float, _time("max-chunk-delay", "Under load, the longest wait of a chunk for its commit.")
+    ] = _DEFAULT.chunk_delay,
     upload: Annotated[float, _time("max-upload", "Time for a request's body to arrive.")] = _DEFAULT.upload,
     keep_alive: Annotated[float, _time("keep-alive", "Time between pings on a silent stream.")] = _DEFAULT.keep_alive,
     connection_age: Annotated[

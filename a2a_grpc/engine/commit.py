@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from a2a_grpc.errors import InternalError
-from a2a_grpc.limits import CHUNK_COMMIT_SECONDS, COMMIT_BYTES, MIB
+from a2a_grpc.limits import CHUNK_COMMIT_SECONDS, CHUNK_TASK_SECONDS, COMMIT_BYTES, MIB
 from a2a_grpc.protocol.ids import new_id
 from a2a_grpc.protocol.records import Record
 from a2a_grpc.store.base import Append, Appends, Head, Store, StoreDown, Write
@@ -105,14 +105,14 @@ class _Commit:
 class Committer:
     loop: asyncio.AbstractEventLoop  # from its start; kept, because before Python 3.12 asking for it is a system call
 
-    def __init__(self, store: Store, owner: str, listener: Listener) -> None:
+    def __init__(self, store: Store, owner: str, listener: Listener, chunk_delay: float) -> None:
         self.owner = owner  # this process, as the store knows it
         self.healthy = True
         self.around_commits: list[Callable[[], AbstractContextManager[object]]] = []
-        self._store, self._listener = store, listener
+        self._store, self._listener, self._chunk_delay = store, listener, chunk_delay
         self._queue: deque[Writer] = deque()
         self._gathered: list[ChunkWriter] = []
-        self._chunks_are_due, self._chunks_taken_at = False, -CHUNK_COMMIT_SECONDS
+        self._chunks_are_due, self._next_chunks_at = False, 0.0
         self._in_flight: _Commit | None = None
         self._reserved: set[str] = set()
         self._checks = 0
@@ -133,8 +133,7 @@ class Committer:
 
     def gather(self, writer: ChunkWriter) -> None:
         if not self._gathered:
-            wait = self._chunks_taken_at + CHUNK_COMMIT_SECONDS - self.loop.time()
-            self.loop.call_later(max(wait, 0), self._release_chunks)
+            self.loop.call_later(max(self._next_chunks_at - self.loop.time(), 0), self._release_chunks)
         self._gathered.append(writer)
 
     def _release_chunks(self) -> None:
@@ -174,7 +173,8 @@ class Committer:
         commit, queue, weight = _Commit([], [], [], []), self._queue, 0
         if self._chunks_are_due:
             gathered, self._gathered, rows = self._gathered, [], []
-            self._chunks_are_due, self._chunks_taken_at = False, self.loop.time()
+            pause = min(max(CHUNK_COMMIT_SECONDS, CHUNK_TASK_SECONDS * len(gathered)), self._chunk_delay)
+            self._chunks_are_due, self._next_chunks_at = False, self.loop.time() + pause
             for appender in gathered:
                 if row := appender.take_chunks():
                     rows.append(row)

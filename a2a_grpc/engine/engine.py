@@ -16,7 +16,7 @@ from a2a_grpc.agent.schemas import ANSWER_CLASS, read_answer
 from a2a_grpc.auth.call import Call, agent_of
 from a2a_grpc.engine.commit import Committer, OneWrite
 from a2a_grpc.engine.jobs import Jobs
-from a2a_grpc.engine.pacing import Pacer
+from a2a_grpc.engine.pacing import Iterations, Pacer
 from a2a_grpc.engine.phases import CLOSING
 from a2a_grpc.engine.queue import Entry, Queue
 from a2a_grpc.engine.reading import current, fill, find, read_notes
@@ -90,12 +90,12 @@ class RunsByCaller(set[HandlerRun]):
 class Engine:
     def __init__(self, agents: Mapping[str, Agent], store: Store, limits: Limits) -> None:
         self.agents, self.store, self.limits = agents, store, limits
-        self.committer = Committer(store, new_id(), self)
+        self.committer = Committer(store, new_id(), self, limits.chunk_delay)
         self.feeds = Feeds(store, limits.streams)
         self._by_caller = RunsByCaller(limits.caller_runs) if limits.caller_runs else None
         self.active: set[HandlerRun] = set() if self._by_caller is None else self._by_caller
         self.owned: dict[str, HandlerRun] = {}
-        self.deferred, self.pacer = 0, Pacer()
+        self.deferred, self.pacer, self.iterations = 0, Pacer(), Iterations()
         self.around_runs: list[Callable[[HandlerRun], AbstractContextManager[object]]] = []
         self.on_interruption: list[Callable[[str, str], object]] = []  # given the agent's id and the cause
         self.on_failure: list[Callable[[str, BaseException], object]] = []  # given the task's id and the exception

@@ -30,10 +30,11 @@ class Owner(Protocol):
 class Journal:
     __slots__ = (
         "_busy", "_committer", "_flushes", "_gathering", "_has_notes", "_owner", "_pacer", "_room", "_slot",
-        "_snapshot_size", "_tail_of", "_unsnapshotted", "chunks", "conversation", "fold", "head", "is_first", "job",
-        "key", "outbox", "remembered", "shows_opening", "webhook",
+        "_snapshot_size", "_tail_of", "_text", "_unsnapshotted", "chunks", "conversation", "fold", "head", "is_first",
+        "job", "key", "outbox", "remembered", "shows_opening", "webhook",
     )  # fmt: skip
     chunks: tuple[list[Record], int]  # the record that `take_chunks` took, and its weight
+    _text: list[str] | None  # where the fold keeps the tail's chunks
 
     def __init__(
         self, owner: Owner, committer: Committer, pacer: Pacer | None, head: Head, fold: Fold, outbox: Outbox
@@ -121,7 +122,11 @@ class Journal:
             return None
         self.chunks = records, _ = outbox.take()
         data = encode_chunks(text.chunks, "" if self._tail_of else text.artifact_id)
-        self.fold.apply(records)
+        if self._tail_of and self._text is not None:
+            self._text += text.chunks
+        else:
+            self.fold.apply(records)
+            self._text = self.fold.last_text(text.artifact_id)
         seq, size = old_seq + len(text.chunks), outbox.size
         self.head = tuple.__new__(Head, (task_id, scope, context_id, state, updated, epoch, seq, owner, size))
         self._busy, self._gathering, self._room, self._tail_of = True, False, room, text.artifact_id

@@ -1,4 +1,4 @@
-"""Spaces out the writes of agents that merge their chunks. Nothing waits until they come thick and fast."""
+"""What runs share in order to pace their output."""
 
 import asyncio
 from collections.abc import Callable
@@ -8,7 +8,25 @@ from time import monotonic
 from a2a_grpc.limits import MERGED_EVENTS_BURST, MERGED_EVENTS_PER_SECOND, MERGED_TICK_SECONDS
 
 
+class Iterations:
+    """Numbers the event loop's iterations, so that a run can tell whether its handler has waited for anything."""
+
+    def __init__(self) -> None:
+        self._number, self._is_watching = 0, False
+
+    def current(self) -> int:
+        if not self._is_watching:
+            self._is_watching = True
+            asyncio.get_running_loop().call_soon(self._count)
+        return self._number
+
+    def _count(self) -> None:
+        self._number, self._is_watching = self._number + 1, False
+
+
 class Pacer:
+    """Spaces out the writes of agents that merge their chunks. Nothing waits until they come thick and fast."""
+
     def __init__(self) -> None:
         self._booked_until = float("-inf")
 

@@ -28,7 +28,7 @@ from a2a_grpc.engine.jobs import Jobs
 from a2a_grpc.engine.journal import Journal
 from a2a_grpc.engine.mailbox import Mailbox
 from a2a_grpc.engine.output import Outbox
-from a2a_grpc.engine.pacing import Pacer
+from a2a_grpc.engine.pacing import Iterations, Pacer
 from a2a_grpc.engine.phases import CLOSING, DEFERRED, MOVES, NEW, OPENING, OVER, RUNNING, Phase
 from a2a_grpc.engine.reading import earlier_tasks, fill
 from a2a_grpc.engine.steps.repeats import put_back
@@ -60,6 +60,7 @@ class Host(Protocol):
     limits: Limits
     committer: Committer
     pacer: Pacer
+    iterations: Iterations
     jobs: Jobs
     active: set["HandlerRun"]  # from its start until both its handler and its writes are over
     owned: dict[str, "HandlerRun"]  # by task, from winning it
@@ -75,9 +76,9 @@ class HandlerRun:
     """Only its own methods change its phase."""
 
     __slots__ = (
-        "_checkpoints", "_conversation", "_given", "_handler", "_host", "_journal", "_outbox", "_past", "_reply",
-        "_slice_ends", "_steps", "_stored", "_timer", "agent", "attempt", "carries_on", "context", "declined_with",
-        "error_type", "mailbox", "on_leave", "phase", "retry_key", "stop_reason",
+        "_checkpoints", "_conversation", "_given", "_handler", "_host", "_iteration", "_journal", "_outbox", "_past",
+        "_reply", "_slice_ends", "_steps", "_stored", "_timer", "agent", "attempt", "carries_on", "context",
+        "declined_with", "error_type", "mailbox", "on_leave", "phase", "retry_key", "stop_reason",
     )  # fmt: skip
 
     def __init__(
@@ -87,6 +88,7 @@ class HandlerRun:
         self._handler: asyncio.Task[None] | None = None
         self._reply: asyncio.Future[Snapshot | None] | None = None
         self._slice_ends = 0.0  # until the handler's task has begun
+        self._iteration: int | None = None  # of the loop, in which the handler was last known to be running
         self._checkpoints: Checkpoints | None = None
         self._steps: Steps | None = None
         self._conversation: Conversation | None = None
@@ -309,11 +311,16 @@ class HandlerRun:
         if outbox.weight != had_output and not had_output:
             self._journal.write_output()
             self._slice_ends = now + SLICE_SECONDS
-        return had_output > RUN_AHEAD_BYTES or now > self._slice_ends
+        return had_output > RUN_AHEAD_BYTES or (now > self._slice_ends and self._next_slice(now))
+
+    def _next_slice(self, now: float) -> bool:
+        """Begins one, and gives whether the handler may have kept the loop to itself all through the last."""
+        last, self._iteration, self._slice_ends = self._iteration, self._host.iterations.current(), now + SLICE_SECONDS
+        return last is None or last == self._iteration
 
     async def _pause(self) -> None:
         await (self._journal.flush() if self._outbox.weight > RUN_AHEAD_BYTES else asyncio.sleep(0))
-        self._slice_ends = perf_counter() + SLICE_SECONDS
+        self._next_slice(perf_counter())
 
     def _refuse(self) -> NoReturn:
         if self.stop_reason:

@@ -175,6 +175,11 @@ class Fold:
             return known.write(artifact_id, pb.Artifact())
         return None if known is None else pb.Artifact.FromString(known)
 
+    def last_text(self, artifact_id: str) -> list[str] | None:
+        """The chunks that end a growing artifact. To extend them is to apply further ones, for far less."""
+        last = self._growing(artifact_id).parts[-1]
+        return last if isinstance(last, list) else None
+
     def _growing(self, artifact_id: str) -> GrowingArtifact:
         known = self.artifacts.get(artifact_id, b"")
         if isinstance(known, GrowingArtifact):

@@ -21,6 +21,8 @@ _FIGURES = {
     **CPU,
     "database": "PostgreSQL's own CPU, µs",
     "rate": "Events a second",
+    "late": "Median lateness of a chunk, ms",
+    "latest": "Greatest lateness of a chunk, ms",
     "p99": "p99 of a whole stream, ms",
 }
 
@@ -36,7 +38,9 @@ def paced(bench, agents=1000, chunks=100, pause=PAUSE):
 def _thousand(bench):
     fewer = {"in_flight": bench.scale(AGENTS_OF_SLOW_PEERS)}
     slow = {row: replace(SERVERS[row], changes=fewer) for row in SLOW_PEERS}
-    return bench.side_by_side(_QUICK_ONES | slow, paced(bench))
+    prompt = Contender(lambda bench: processes.ours(bench.sqlite(), "--max-chunk-delay", "10ms"))
+    contenders = _QUICK_ONES | slow | {f"{OURS_SQLITE}, 10 ms": prompt}
+    return bench.side_by_side(contenders, paced(bench), repeats=5)
 
 
 PACED = Section(
@@ -45,7 +49,9 @@ PACED = Section(
     "Each agent yields 100 chunks, one every 20 ms, as it would from a model. A stream that keeps up lasts 2,000 ms, "
     "and 50,000 events a second are on offer. The rate includes the time to open and close the streams. "
     f"The Go SDK, @a2a-js/sdk and a2a-sdk would fall far behind, so they run only {AGENTS_OF_SLOW_PEERS} agents, "
-    "which gives them less to batch.",
+    "which gives them less to batch. Lateness is timed on one more stream, against its agent's schedule, counted from "
+    "when its request was sent. a2a-grpc [lets chunks wait](limits.md#the-delay-of-a-chunk) in order to save CPU, "
+    "and one row shows it with a shorter wait.",
     _thousand,
     _FIGURES,
     [over_rust(OURS_SQLITE, GRPC_PACED, 0.6), over_rust(OURS_SQLITE, SSE_PACED, 0.8)],

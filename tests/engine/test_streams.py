@@ -124,13 +124,20 @@ async def test_a_silent_sse_stream_gets_comments_with_no_blank_line_after_them(s
     assert re.fullmatch(rb"data: .*\n\n(: ping\n)+data: .*CANCELED.*\n\n", body)
 
 
-async def test_an_agent_that_never_awaits_does_not_starve_the_server(serve, connect):
+@pytest.mark.parametrize("paced_chunks", [0, 5])
+async def test_an_agent_that_stops_awaiting_does_not_starve_the_server(serve, connect, paced_chunks):
     async def handler(ctx):
+        for chunk in numbers(paced_chunks):
+            yield chunk
+            await asyncio.sleep(0.003)
+        is_spinning.set()
         while True:
             yield ""
 
+    is_spinning = asyncio.Event()
     caller = connect(await serve(handler))
     task = await caller.start("go")
+    await is_spinning.wait()
     assert state(await caller.cancel(task["id"])) == "CANCELED"
 
 

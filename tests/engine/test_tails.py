@@ -7,7 +7,7 @@ from collections import defaultdict
 
 import pytest
 
-from a2a_grpc import Agent, Artifact
+from a2a_grpc import Agent, Artifact, Limits
 from a2a_grpc.engine import streams
 from a2a_grpc.protocol.wire.formats import JSON
 from tests.support.callers import GrpcCaller, JsonRpcCaller
@@ -108,3 +108,21 @@ async def test_a_tail_outlasts_its_process(replicas, stack, retries):  # noqa: F
     events = await watching
     assert (state(events[-1]), streamed_output(events)) == ("COMPLETED" if retries else "FAILED", said)
     assert output(await heir.get(task_id)) == said
+
+
+@pytest.mark.parametrize(("limit", "expected"), [(Limits().chunk_delay, 0.03), (0.017, 0.017)])
+async def test_chunks_wait_longer_when_many_tasks_stream_up_to_the_limit(serve, stack, clock, limit, expected):
+    async def handler(ctx):
+        await may_begin.wait()
+        while True:
+            yield "x"
+            await asyncio.sleep(0.002)
+
+    may_begin = asyncio.Event()
+    caller = stack.push_async_exit(JsonRpcCaller(await serve(handler, limits=Limits(chunk_delay=limit))))
+    for _ in range(150):
+        await caller.start("go")
+    clock.stop()
+    may_begin.set()
+    await eventually(lambda: any(timer.length == pytest.approx(expected, abs=1e-4) for timer in clock.timers))
+    clock.resume()

@@ -12,7 +12,7 @@ ChunkEncoder: TypeAlias = Callable[[list[str]], list[bytes]]
 
 # Ids cannot hold a control character, so this marks the one place where the text goes.
 PLACEHOLDER = "\0"
-_HELD_BYTES = 8192
+_HELD_CHARACTERS = 512
 
 
 class Format(Hashable, Protocol):
@@ -65,8 +65,8 @@ class _ProtobufChunks:
         for chunk in chunks:
             part.text = chunk
             encoded.append(serialize())
-        self._held += len(encoded[0]) if len(encoded) == 1 else _HELD_BYTES
-        if self._held >= _HELD_BYTES:
+            self._held += len(chunk)
+        if self._held >= _HELD_CHARACTERS:
             self._renew()
         return encoded
 
