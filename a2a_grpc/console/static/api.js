@@ -2,7 +2,7 @@
 
 const GONE = { message: "The console has stopped", advice: "Start it again, and open the link that it prints." };
 
-export class Problem extends Error {
+class Problem extends Error {
   constructor({ message, ...details }) {
     super(message);
     Object.assign(this, details);

@@ -18,7 +18,7 @@ function content() {
     : el("p.empty", "There is no task. A direct reply is under Events.");
 }
 
-export function showTab(name) {
+function showTab(name) {
   tab = name;
   for (const each of tabs) {
     each.ariaSelected = each.value === name;

@@ -113,7 +113,6 @@ export class Task {
     const { state, message } = status;
     const known = JSON.stringify([state, message]) === JSON.stringify([this.status.state, this.status.message]);
     this.status = status;
-    this.node.dataset.tone = toneOf(state);
     const took = !this.running && this.calls.at(-1)?.message && this.calls.at(-1).events.at(-1)?.at;
     fill(this.#state, badge(state), took && el("span.faint", duration(took)));
     if (known) return;
