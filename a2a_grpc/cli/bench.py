@@ -189,7 +189,20 @@ def _write(path: Path, content: str) -> None:
 
 
 def _present(result: "Report", screen: Screen, save: Path | None, html: Path | None) -> Exit:
-    from a2a_grpc.load import page, text
+    from a2a_grpc.load import page
+
+    try:
+        _print(result, screen)
+    finally:  # a long run is not lost when the output's reader has gone
+        if save:
+            _write(save, json.dumps(result))
+        if html:
+            _write(html, page.render(result))
+    return Exit.OK if result["passed"] else Exit.TASK_FAILED
+
+
+def _print(result: "Report", screen: Screen) -> None:
+    from a2a_grpc.load import text
 
     if screen.as_json:
         screen.json(result)
@@ -204,11 +217,6 @@ def _present(result: "Report", screen: Screen, save: Path | None, html: Path | N
             screen.table(table)
     for warning in result["warnings"]:
         screen.note(f"Warning: {warning}")
-    if save:
-        _write(save, json.dumps(result))
-    if html:
-        _write(html, page.render(result))
-    return Exit.OK if result["passed"] else Exit.TASK_FAILED
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 import asyncio
 import itertools
 import json
+import os
 import pickle
 import signal
 import sys
@@ -382,6 +383,16 @@ async def test_an_interrupted_series_keeps_the_steps_that_ended(serve, tmp_path)
     assert await process.wait() == 130
     saved = json.loads((tmp_path / "run.json").read_bytes())
     assert (len(saved["steps"]), saved["passed"]) == (1, False) and "interrupted" in saved["warnings"][0]
+
+
+async def test_a_result_is_saved_though_the_outputs_reader_has_gone(serve, tmp_path):
+    reader, writer = os.pipe()
+    os.close(reader)
+    arguments = "bench", (await serve(talk)).http_url, "--calls", "1", "--warmup", "0", "--save", tmp_path / "run.json"
+    process = await asyncio.create_subprocess_exec(sys.executable, "-m", "a2a_grpc", *arguments, stdout=writer)
+    os.close(writer)
+    assert await process.wait() == 141
+    assert json.loads((tmp_path / "run.json").read_bytes())["succeeded"] == 1
 
 
 async def test_a_repeated_rate_gives_steps_and_a_missed_objective_fails(serve):
