@@ -6,9 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 from typer.core import TyperCommand
@@ -26,17 +25,8 @@ if TYPE_CHECKING:
 # With --start-at, the seconds between the latest end of one step and the start of the next.
 _STEP_GAP = 2
 
-
-class Scenario(StrEnum):
-    SEND = "send"
-    STREAM = "stream"
-    MULTI_TURN = "multi-turn"
-    FAN_OUT = "fan-out"
-
-
-class Varied(StrEnum):
-    RATE = "rate"
-    CONCURRENCY = "concurrency"
+Scenario = Literal["send", "stream", "multi-turn", "fan-out"]
+Varied = Literal["rate", "concurrency"]
 
 
 class OnceCommand(TyperCommand):
@@ -69,7 +59,7 @@ Html = Annotated[Path | None, _option("Results", "Write a report with plots.")]
 def bench(
     client: "BlockingClient",
     screen: Screen,
-    scenario: Annotated[Scenario, _option("Calls", "What one call does.")] = Scenario.SEND,
+    scenario: Annotated[Scenario, _option("Calls", "What one call does.")] = "send",
     text: Annotated[str | None, _option("Calls", "The message.", show_default="Hello")] = None,
     payloads: Annotated[Path | None, _option("Calls", "Messages to send in turn, as JSON Lines.")] = None,
     answer: Annotated[list[str] | None, _option("Calls", "A later turn; repeat it for more.")] = None,
@@ -127,7 +117,7 @@ def bench(
         read_payloads(payloads, answers, expect)
         if payloads
         else [make_payload("Hello" if text is None else text, answers, expect)],
-        scenario.value,
+        scenario,
         concurrency=int(in_flight[0]),
         rate=rates[0] if rates else None,
         poisson=poisson,
