@@ -11,7 +11,7 @@ import typer
 
 from a2a_grpc.cli import units
 from a2a_grpc.cli.calling.screen import Exit, Screen
-from a2a_grpc.cli.calling.session import TaskId
+from a2a_grpc.cli.calling.session import AS_JSON, TaskId
 from a2a_grpc.errors import A2AError, ConfigurationError, TaskNotFound, Unavailable
 from a2a_grpc.limits import STORE_URL
 
@@ -84,14 +84,9 @@ def _command(work: Callable[..., Awaitable[None]]) -> Callable[..., Awaitable[No
             screen.error(error.reason, ": ".join(filter(None, (str(error), str(error.__cause__ or "")))))
             raise typer.Exit(Exit.UNREACHABLE if isinstance(error, Unavailable) else Exit.REFUSED) from None
 
-    kind, flag = (
-        inspect.Parameter.POSITIONAL_OR_KEYWORD,
-        typer.Option("--json", help="Print JSON, one value to a line."),
-    )
     own = list(inspect.signature(work).parameters.values())[2:]
-    first = inspect.Parameter("invocation", kind, annotation=typer.Context)
-    last = inspect.Parameter("as_json", kind, default=False, annotation=Annotated[bool, flag])
-    run.__signature__, run.__annotations__ = inspect.Signature([first, *own, last]), {}  # type: ignore[attr-defined]
+    first = inspect.Parameter("invocation", AS_JSON.kind, annotation=typer.Context)
+    run.__signature__, run.__annotations__ = inspect.Signature([first, *own, AS_JSON]), {}  # type: ignore[attr-defined]
     app.command(work.__name__, help=work.__doc__)(run)
     return work
 

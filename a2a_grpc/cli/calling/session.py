@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 _SCHEME = r"[\w+]+://|unix(?:\+tls)?:"
 
 TaskId = Annotated[str, typer.Argument(metavar="TASK", help="The task's id.")]
+_JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON, one value to a line.")]
+AS_JSON = inspect.Parameter("as_json", inspect.Parameter.POSITIONAL_OR_KEYWORD, default=False, annotation=_JsonFlag)
 
 
 def _option(description: str, *names: str, **settings: Any) -> Any:
@@ -83,9 +85,8 @@ def with_unopened_client(command: Callable[..., Exit | None], *, prints_json: bo
     """The same for a function that takes a Client which is not open yet."""
     target, *connection = inspect.signature(_connect).parameters.values()
     own = list(inspect.signature(command).parameters.values())[2:]
-    flag = Annotated[bool, typer.Option("--json", help="Print JSON, one value to a line.")]
     if prints_json:
-        own.append(inspect.Parameter("as_json", target.kind, default=False, annotation=flag))
+        own.append(AS_JSON)
 
     def run(*, as_json: bool = False, **given: Any) -> None:
         os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its own log repeats what our errors say
