@@ -41,6 +41,15 @@ def test_help_imports_neither_grpc_nor_aiohttp():
     assert not imported & {"grpc", "aiohttp"}
 
 
+async def test_a_repeated_header_keeps_all_its_values(serve):
+    async def handler(ctx):
+        return f"{ctx.call.headers['a2a-extensions']} and {ctx.call.headers['cookie']}"
+
+    headers = "-H", "A2A-Extensions:urn:a", "-H", "a2a-extensions: urn:b", "-H", "Cookie:a=1", "-H", "Cookie:b=2"
+    output, _ = await cli("send", (await serve(handler)).http_url, "hi", *headers)
+    assert output == "urn:a, urn:b and a=1; b=2\n"
+
+
 async def test_send_takes_text_data_and_files_as_windows_saves_them(serve, tmp_path):
     server = await serve(script)
     (tmp_path / "data.json").write_bytes(b'\xef\xbb\xbf{"n":\r\n3}\r\n')

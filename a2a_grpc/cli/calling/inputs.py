@@ -53,6 +53,10 @@ def read_json(document: str | bytes, source: str) -> Any:
 
 
 def read_headers(lines: list[str]) -> dict[str, str]:
-    if not all(":" in line for line in lines):
-        raise ConfigurationError("a header is written as NAME:VALUE")
-    return {name.strip(): value for name, _, value in (line.partition(":") for line in lines)}
+    """The values of a repeated name are joined, as HTTP joins them."""
+    values: dict[str, list[str]] = {}
+    for name, colon, value in (line.partition(":") for line in lines):
+        if not colon:
+            raise ConfigurationError("a header is written as NAME:VALUE")
+        values.setdefault(name.strip().lower(), []).append(value.strip())
+    return {name: ("; " if name == "cookie" else ", ").join(each) for name, each in values.items()}
