@@ -6,7 +6,7 @@ from math import ceil
 
 from a2a_grpc.load.objectives import MISSED
 from a2a_grpc.load.plan import Plan
-from a2a_grpc.load.report import Report
+from a2a_grpc.load.report import Report, is_disturbed
 
 # A search ends when a load that missed is this close above one that did not.
 _PRECISION = 1.05
@@ -56,7 +56,7 @@ def conclude(steps: Sequence[Report], varied: str, searched: bool) -> Report:
         passed, over = [knee], over if knee is passed[-1] else steps[steps.index(knee) + 1]
     ended_by = "range" if not over else "generator" if over["generator"]["limited"] else "agent"
     shown = passed[-1] if passed else steps[0]
-    advice = over["warnings"][:1] if over and over is not shown and ended_by == "generator" else []
+    advice = over["warnings"][:1] if over and over is not shown and is_disturbed(over) else []
     return shown | {
         "warnings": shown["warnings"] + [f"Above the knee: {each}" for each in advice],
         "passed": bool(passed) if searched else all(step["passed"] for step in steps),

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from a2a_grpc.errors import ConfigurationError
 from a2a_grpc.load.capacity import steps_of
 from a2a_grpc.load.objectives import number
-from a2a_grpc.load.report import TIMINGS, Report, percentile
+from a2a_grpc.load.report import TIMINGS, Report, is_disturbed, percentile
 from a2a_grpc.load.saved import workload
 from a2a_grpc.load.text import pace
 
@@ -44,6 +44,8 @@ def differences(before: Report, after: Report) -> list[str]:
 def doubts(name: str, before: Report, run: Report) -> Iterator[str]:
     if any(step["generator"]["limited"] for step in steps_of(run)):
         yield f"The generator was the limit in {name}, which can hide a change in the agent."
+    elif any(map(is_disturbed, steps_of(run))):
+        yield f"The generator's timers were late in {name}, which can hide a change in the agent."
     if not run["load"]["payloads"]:
         yield f"{name} is from a version that did not record its payloads, so they may differ."
     for setting in ("warmup", "duration", "timeout"):

@@ -18,8 +18,10 @@ Report: TypeAlias = dict[str, Any]
 TIMINGS = {"latency": "Latency", "turn": "One turn", "first_chunk": "First chunk", "chunk_gap": "Gap between chunks"}
 PERCENTILES = {"p50": 50, "p90": 90, "p99": 99, "p99.9": 99.9, "max": 100}
 
-# A generator counts as the limit when a process is this busy, or a tenth of its timers are this late.
+# A generator counts as the limit when a process is this busy.
 _BUSY_SHARE = 0.85
+# A busy one that shares its core gets about half of it, and a tenth of its timers are then this late.
+_SHARED_BUSY_SHARE = 0.4
 _LATE_MS = 10
 
 
@@ -52,6 +54,7 @@ def summarize(about: Report, tally: Tally) -> Report:
     failed = tally.errors.total()
     checks = judge(map(parse_objective, about["objectives"]), about["load"]["rate"], tally)
     finished = datetime.fromtimestamp(about["started"] + about["warmup"] + max(tally.seconds, tally.last_end), UTC)
+    busy = tally.cpu >= (_SHARED_BUSY_SHARE if tally.lag_ms >= _LATE_MS else _BUSY_SHARE)
     report = about | {
         "finished": finished.isoformat(timespec="seconds"),
         "seconds": tally.seconds,
@@ -74,7 +77,7 @@ def summarize(about: Report, tally: Tally) -> Report:
             "cpu_percent": 100 * tally.cpu,
             "lag_p90": tally.lag_ms,
             "capped": tally.capped,
-            "limited": tally.cpu >= _BUSY_SHARE or tally.lag_ms >= _LATE_MS or tally.capped,
+            "limited": busy or tally.capped,
         },
     }
     return report | {"warnings": _warnings(report)}
@@ -133,6 +136,11 @@ def _timeline(tally: Tally, width: float) -> list[dict[str, Any]]:
     return points
 
 
+def is_disturbed(report: Report) -> bool:
+    """Whether the generator was the limit, or its machine kept it waiting. The first warning then says so."""
+    return bool(report["generator"]["limited"] or report["generator"]["lag_p90"] >= _LATE_MS)
+
+
 def _warnings(report: Report) -> list[str]:
     warnings, generator = [], report["generator"]
     if generator["capped"]:
@@ -145,6 +153,11 @@ def _warnings(report: Report) -> list[str]:
             f"The generator was the limit: it used {generator['cpu_percent']:.0f}% of a core, and a tenth of its "
             f"timers were {generator['lag_p90']:.0f} ms late or more. The agent may be faster than this shows. "
             "Use more --processes, on cores that the agent does not need."
+        )
+    elif is_disturbed(report):
+        warnings.append(
+            f"A tenth of the generator's timers were {generator['lag_p90']:.0f} ms late or more, though it used only "
+            f"{generator['cpu_percent']:.0f}% of a core. Its machine may be busy, and the timings include such delays."
         )
     if not report["succeeded"]:
         return [*warnings, "No call succeeded, so there are no timings."]

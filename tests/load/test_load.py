@@ -259,11 +259,12 @@ async def test_calls_that_end_in_the_warm_up_are_left_out():
     assert made[0] > begin + 0.09 or len(made) > tally.succeeded
 
 
-async def test_a_generator_that_cannot_keep_up_says_so():
+async def test_a_generator_that_cannot_keep_up_says_so(monkeypatch):
     async def hog(attempt):
         time.sleep(0.03)
         await asyncio.sleep(0)
 
+    monkeypatch.setattr("a2a_grpc.load.generator.process_time", lambda: time.monotonic() / 2)  # it shares a core
     plan = Plan([make_payload("hi")], concurrency=2, calls=10)
     report = await run(plan, scenario=hog)
     assert report["generator"]["limited"]

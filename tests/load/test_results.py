@@ -5,6 +5,7 @@ import itertools
 import json
 import random
 import re
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean, stdev
 
@@ -20,7 +21,7 @@ from a2a_grpc.load.generator import arrivals, overdue, slippage
 from a2a_grpc.load.histogram import Histogram
 from a2a_grpc.load.objectives import judge, parse_objective
 from a2a_grpc.load.plan import Plan, make_payload
-from a2a_grpc.load.report import describe, summarize
+from a2a_grpc.load.report import describe, restore, summarize
 from a2a_grpc.load.saved import merge, read_result
 from a2a_grpc.load.tally import Tally
 
@@ -198,6 +199,15 @@ def test_the_wait_for_an_agent_to_recover_has_an_end():
 def test_a_generators_limit_is_not_given_as_the_agents():
     result = searched(79, cpu=lambda load: load / 90)
     assert "at least" in text.conclusion(result) and "--processes" in result["warnings"][-1]
+
+
+def test_late_timers_with_cpu_to_spare_get_a_warning_and_do_not_make_the_generator_the_limit():
+    missed = made([1] * 200, slo=["p99<200ms"], rate=20)
+    late = summarize(missed, replace(restore(missed), cpu=0.05, lag_ms=15))
+    result = conclude([made(slo=["p99<200ms"], rate=10), late], "rate", searched=True)
+    assert not late["generator"]["limited"] and text.conclusion(result).startswith("The knee is at")
+    assert "timers were 15 ms late" in result["warnings"][-1] and "the limit" not in str(result["warnings"])
+    assert "timers were late in b" in next(doubts("b", missed, late))
 
 
 def test_the_knee_of_steps_is_below_the_first_miss_and_any_miss_fails_them():
