@@ -257,6 +257,8 @@ class Server:
         """Opens the agents' lifespans, the store and the listeners. If it is canceled, the server stops."""
         if self._stopping:
             raise ConfigurationError("a Server that has stopped cannot start again; make a new one")
+        if self._dispatcher.started or (self._starting and not self._starting.done()):
+            raise ConfigurationError("this Server has already been started; use either `start` or `async with`, once")
         self._starting = self._dispatcher.starting = asyncio.create_task(self._start())
         try:
             await asyncio.shield(self._starting)

@@ -84,6 +84,18 @@ async def test_a_start_that_is_canceled_at_any_point_leaves_nothing(sqlite_url, 
     assert power > 1
 
 
+async def test_a_second_start_is_refused_and_the_server_serves_on(sqlite_url, stack):
+    (agent := Agent("Test", "Echoes")).handler(lambda ctx: ctx.text)
+    server = Server(agent, grpc=None, http="127.0.0.1:0", store=sqlite_url)
+    stack.push_async_callback(server.stop, 0)
+    first, meanwhile = await asyncio.gather(server.start(), server.start(), return_exceptions=True)
+    assert first is None and "already" in str(meanwhile)
+    with pytest.raises(ConfigurationError, match="already"):
+        await server.start()
+    async with connect(server.http_url, timeout=10) as client:
+        assert (await client.send("hi")).text == "hi"
+
+
 async def test_ping_says_whether_tasks_are_running(serve, fetch):
     (agent := Agent("Ping", "Has the path's name")).handler(wait_for_ever)
     (other := Agent("Other", "Comes first")).handler(wait_for_ever)
