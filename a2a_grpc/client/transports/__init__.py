@@ -2,11 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Mapping
+from time import monotonic
 from typing import Any
 
 from a2a_grpc import types as pb
 from a2a_grpc.client.network import Network, Origin
 from a2a_grpc.errors import A2AError, RemoteError
+from a2a_grpc.limits import DEADLINE_SLACK_SECONDS
 from a2a_grpc.protocol.wire.dialects import DIALECTS, GRPC, JSONRPC, Dialect, Method
 from a2a_grpc.protocol.wire.operations import LEGACY, Operation
 
@@ -70,6 +72,10 @@ class Transport(ABC):
 
 def unreadable(error: A2AError) -> RemoteError:
     return RemoteError(f"the agent's reply is not valid: {error}", "INVALID_AGENT_RESPONSE")
+
+
+def is_past(deadline: float | None) -> bool:
+    return bool(deadline and monotonic() > deadline - DEADLINE_SLACK_SECONDS)
 
 
 def open_transport(interface: pb.AgentInterface, network: Network) -> Transport:

@@ -15,9 +15,9 @@ import grpc
 from a2a_grpc import types as pb
 from a2a_grpc.auth.network import is_loopback
 from a2a_grpc.client.network import Network, Origin
-from a2a_grpc.client.transports import Transport, unreadable
+from a2a_grpc.client.transports import Transport, is_past, unreadable
 from a2a_grpc.errors import A2AError, ConfigurationError, RemoteError
-from a2a_grpc.limits import CONNECT_SECONDS, DEADLINE_SLACK_SECONDS
+from a2a_grpc.limits import CONNECT_SECONDS
 from a2a_grpc.protocol.wire.dialects import Dialect
 from a2a_grpc.protocol.wire.failures import read_grpc_error
 from a2a_grpc.protocol.wire.operations import Operation
@@ -121,7 +121,7 @@ class GrpcioTransport(Transport):
         return error
 
     def _failure(self, error: grpc.aio.AioRpcError, deadline: float | None) -> Exception:
-        if deadline and monotonic() > deadline - DEADLINE_SLACK_SECONDS:
+        if is_past(deadline):
             return TimeoutError()
         status, message = error.code().name, error.details() or ""
         # The words alone could be a proxy's, about a call that it did pass on.

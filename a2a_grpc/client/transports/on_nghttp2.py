@@ -9,11 +9,10 @@ from typing import Any
 
 from a2a_grpc import types as pb
 from a2a_grpc.client.network import Network
-from a2a_grpc.client.transports import INSIDE_EVENT, Transport, unreadable
+from a2a_grpc.client.transports import INSIDE_EVENT, Transport, is_past, unreadable
 from a2a_grpc.errors import A2AError, InvalidAgentResponse, RemoteError, TooLarge
 from a2a_grpc.http2.client import Channel, ClientConnection, NotHttp2, Response
 from a2a_grpc.http2.connection import StreamCut
-from a2a_grpc.limits import DEADLINE_SLACK_SECONDS
 from a2a_grpc.protocol.wire import grpc
 from a2a_grpc.protocol.wire.dialects import Dialect
 from a2a_grpc.protocol.wire.failures import read_grpc_error
@@ -79,7 +78,7 @@ class Nghttp2Transport(Transport):
                 self._check_status(response, reader, deadline)
                 return
             except StreamCut as cut:
-                if _is_past(deadline):
+                if is_past(deadline):
                     raise TimeoutError from None
                 if response.is_malformed:
                     raise unreadable(InvalidAgentResponse(_MALFORMED)) from None
@@ -101,7 +100,7 @@ class Nghttp2Transport(Transport):
     def _check_status(self, response: Response, reader: grpc.MessageReader, deadline: float | None) -> None:
         if grpc.OK[0] in response.trailers and not reader.is_inside_message:
             return
-        if _is_past(deadline):
+        if is_past(deadline):
             raise TimeoutError
         fields = dict((*response.headers, *response.trailers))
         if fields.get(b"grpc-status") == b"0" or (_is_grpc(response) and b"grpc-status" not in fields):
@@ -142,7 +141,3 @@ def _is_grpc(response: Response) -> bool:
     """A proxy's page about an error is not."""
     fields = dict(response.headers)
     return fields.get(b":status") == b"200" and grpc.is_grpc(fields.get(b"content-type", b""))
-
-
-def _is_past(deadline: float | None) -> bool:
-    return bool(deadline and monotonic() > deadline - DEADLINE_SLACK_SECONDS)
