@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from typing import Any, Literal, Self, TypeVar, Unpack
@@ -98,7 +99,7 @@ class Client:
     async def open(self, **for_card: Unpack[CallOptions]) -> Self:
         """Reads the card and chooses its interfaces. `async with` and `await` do this."""
         if self._opened is None:
-            source, located = await self._from_first(self._locate, for_card)
+            source, located = await self._from_first(self._locate, self.settings, for_card)
             others = [partial(self._locate, each) for each in self._sources if each is not source]
             if self._opened is None:
                 self.card = located.card
@@ -107,15 +108,17 @@ class Client:
 
     async def read_card(self, **options: Unpack[CallOptions]) -> pb.AgentCard | None:
         """Fetches, verifies and checks the card. The client need not be open, so any interfaces will do."""
-        return (await self._from_first(self._read_card, options))[1]
+        headers = self.settings.headers | checked_headers(options.get("headers") or {})
+        return (await self._from_first(self._read_card, replace(self.settings, headers=headers), options))[1]
 
     async def _from_first(
-        self, read: Callable[[Source, ClientCall], Coroutine[Any, Any, T]], options: CallOptions
+        self, read: Callable[[Source, ClientCall], Coroutine[Any, Any, T]], settings: Settings, options: CallOptions
     ) -> tuple[Source, T]:
         """Asks all replicas at once. If none answers, it raises what is least likely to pass."""
+        check_names(options)
         if len(self._sources) == 1:
-            return self._sources[0], await read(self._sources[0], ClientCall(self.settings, options))
-        calls = [(source, ClientCall(self.settings, options)) for source in self._sources]
+            return self._sources[0], await read(self._sources[0], ClientCall(settings, options))
+        calls = [(source, ClientCall(settings, options)) for source in self._sources]
         reads = {asyncio.create_task(read(source, call)): source for source, call in calls}
         pending = set(reads)
         try:

@@ -148,3 +148,21 @@ async def test_a_card_from_https_does_not_lead_to_clear_text(serve, stack, tmp_p
             await client.send("hi")
     async with connect(url, ca=authority.path, binding="jsonrpc", allow_cleartext=True) as client:
         assert (await client.send("hi")).text == "hi"
+
+
+async def test_a_card_is_read_with_the_calls_own_headers(website):
+    async def page(request):
+        assert "x-api-key" not in request.headers
+        card = {"name": request.headers["x-stage"], "url": str(request.url.origin())}
+        return web.json_response(card, headers={"Cache-Control": "max-age=60"})
+
+    client = connect(await website(page), headers={"X-Stage": "live"})
+    assert (await client.read_card()).name == "live"
+    assert (await client.read_card(headers={"X-Stage": "trial", "X-API-Key": "unasked"})).name == "trial"
+    assert (await client.read_card()).name == "live"
+
+
+@pytest.mark.parametrize("method", ["open", "read_card"])
+async def test_a_misspelt_option_for_the_card_is_refused(closed_port, method):
+    with pytest.raises(TypeError, match="no option 'credential'"):
+        await getattr(connect(card_for(f"http://{closed_port}")), method)(credential="t")
