@@ -196,7 +196,7 @@ class RemoteAgent:
 
     async def request(self, operation: Operation, request: Any, call: ClientCall, *, repeatable: bool = True) -> Any:
         """The response. For a stream, its first event and an iterator of the rest, which the caller must close."""
-        endpoint, moves, tenant = None, 0, ""
+        endpoint, moves = None, 0
         while True:
             endpoint = endpoint or self._router.pick(call) or await self._router.find(call) or self._router.current
             if self.closed:
@@ -207,8 +207,8 @@ class RemoteAgent:
                 from a2a_grpc.client.spans import Traced  # it needs OpenTelemetry
 
                 transport = Traced(transport, endpoint.interface, call.span)
-            if (wanted := self.settings.tenant or endpoint.tenant) != tenant:
-                request.tenant = tenant = wanted
+            if (tenant := self.settings.tenant or endpoint.tenant) != request.tenant:  # a repeat may have another's
+                request.tenant = tenant
             try:
                 if call.has_credentials:
                     headers = await call.headers_with_credentials(transport.origin)

@@ -11,7 +11,8 @@ from a2a_grpc.auth.tls import HTTP1, Certificates
 from a2a_grpc.client.transports.http import HttpTransport
 from a2a_grpc.limits import SILENT_INTERFACE_SECONDS
 from a2a_grpc.protocol.wire.cards import write_card
-from tests.client.replies import card_for
+from a2a_grpc.protocol.wire.operations import IDEMPOTENCY_EXTENSION
+from tests.client.replies import card_for, task
 from tests.support.authority import Authority
 from tests.support.script import agent as script
 from tests.support.tasks import eventually
@@ -166,3 +167,24 @@ async def test_a_card_is_read_with_the_calls_own_headers(website):
 async def test_a_misspelt_option_for_the_card_is_refused(closed_port, method):
     with pytest.raises(TypeError, match="no option 'credential'"):
         await getattr(connect(card_for(f"http://{closed_port}")), method)(credential="t")
+
+
+async def test_a_repeated_send_names_the_tenant_of_the_interface_that_it_moves_to(website):
+    tenants = []
+
+    async def answer(request):
+        if request.method == "POST":
+            tenants.append((await request.json())["params"].get("tenant"))
+        return web.json_response({"id": 1, "result": {"task": task("COMPLETED", "done")}})
+
+    async def fail_once_asked(request):
+        response = await answer(request)
+        return web.Response(status=503) if tenants else response
+
+    card = card_for(await website(fail_once_asked))
+    card.supported_interfaces[0].tenant = "first"
+    card.supported_interfaces.extend(card_for(await website(answer)).supported_interfaces)
+    card.capabilities.extensions.add(uri=IDEMPOTENCY_EXTENSION)
+    async with connect(card) as client:
+        assert (await client.send("hi")).text == "done"
+    assert (tenants[0], tenants[-1]) == ("first", None)
