@@ -44,7 +44,7 @@ _telemetry = partial(_option, rich_help_panel="Telemetry")
 
 
 def serve(
-    agents: Annotated[list[str], typer.Argument(metavar="MODULE:AGENT...", envvar="A2A_AGENTS")],
+    agents: Annotated[list[str], typer.Argument(metavar="MODULE:AGENT", envvar="A2A_AGENTS")],
     grpc: Annotated[str, _option("grpc", "HOST:PORT or unix:PATH for gRPC, or off.")] = GRPC_ADDRESS,
     http: Annotated[str, _option("http", "HOST:PORT or unix:PATH for HTTP, or off.")] = HTTP_ADDRESS,
     grpc_engine: Annotated[GrpcEngine, _option("grpc-engine", "auto is nghttp2 with the extra `fast`.")] = "auto",

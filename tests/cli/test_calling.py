@@ -47,7 +47,7 @@ async def test_a_repeated_header_keeps_all_its_values(serve):
 
     headers = "-H", "A2A-Extensions:urn:a", "-H", "a2a-extensions: urn:b", "-H", "Cookie:a=1", "-H", "Cookie:b=2"
     output, _ = await cli("send", (await serve(handler)).http_url, "hi", *headers)
-    assert output == "urn:a, urn:b and a=1; b=2\n"
+    assert output == "urn:a,urn:b and a=1; b=2\n"
 
 
 async def test_send_takes_text_data_and_files_as_windows_saves_them(serve, tmp_path):

@@ -53,10 +53,9 @@ def read_json(document: str | bytes, source: str) -> Any:
 
 
 def read_headers(lines: list[str]) -> dict[str, str]:
-    """The values of a repeated name are joined, as HTTP joins them."""
-    values: dict[str, list[str]] = {}
-    for name, colon, value in (line.partition(":") for line in lines):
-        if not colon:
-            raise ConfigurationError("a header is written as NAME:VALUE")
-        values.setdefault(name.strip().lower(), []).append(value.strip())
-    return {name: ("; " if name == "cookie" else ", ").join(each) for name, each in values.items()}
+    from a2a_grpc.protocol.wire.grpc import merge_repeats
+
+    if not all(":" in line for line in lines):
+        raise ConfigurationError("a header is written as NAME:VALUE")
+    pairs = (line.partition(":") for line in lines)
+    return merge_repeats((name.strip().lower(), value.strip()) for name, _, value in pairs)
