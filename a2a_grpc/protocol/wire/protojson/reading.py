@@ -15,7 +15,7 @@ from google.protobuf.timestamp_pb2 import Timestamp
 
 from a2a_grpc import types as pb
 from a2a_grpc.errors import InvalidParams, ParseError
-from a2a_grpc.limits import MAX_NESTING, MAX_VALUES
+from a2a_grpc.limits import MAX_NESTING, MAX_VALUES, MIB
 from a2a_grpc.protocol.bulk import json_exceeds, too_many_values
 from a2a_grpc.protocol.values import NOT_UNICODE, write_struct, write_value
 from a2a_grpc.protocol.wire.protojson.lenient import mend
@@ -35,7 +35,8 @@ _FROM_AGENTS = frozenset({pb.AgentCard, pb.ListTasksResponse, pb.SendMessageResp
 
 def loads(document: bytes) -> Any:
     """Parses JSON. What no message can hold (NaN, huge integers) survives, so that `from_json` can name its field."""
-    if _LONG_NUMBER not in document.translate(_DIGITS_AS_ZEROS):  # orjson would round it without a word
+    # orjson would round a long number without a word. A large document is mostly a file, which is read for less below.
+    if len(document) < MIB and _LONG_NUMBER not in document.translate(_DIGITS_AS_ZEROS):
         try:
             return orjson.loads(document)
         except orjson.JSONDecodeError:
