@@ -144,10 +144,12 @@ class Outbox:
         ends_run: bool = False,
         is_progress: bool = False,
     ) -> None:
-        message = None
         if content or metadata:
             message = to_message(content or ("",), self._task_id, self._context_id, metadata)
-        self.add_status(Status(state, now(), message, ends_run, None, is_progress))
+            self.add_status(Status(state, now(), message, ends_run, None, is_progress))
+        else:
+            self.add(Status(state, now(), None, ends_run, None, is_progress))
+            self.state = state
 
     def checked_closing(self, content: tuple[object, ...]) -> tuple[object, ...]:
         """A closing message is the result of a task that has no artifact."""

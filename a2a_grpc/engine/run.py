@@ -145,7 +145,8 @@ class HandlerRun:
 
     def _enter(self, phase: Phase) -> None:
         assert phase in MOVES[self.phase], f"a run cannot go from {self.phase.name} to {phase.name}"
-        self._host.deferred += (phase is DEFERRED) - (self.phase is DEFERRED)
+        if self.agent.defers_task:
+            self._host.deferred += (phase is DEFERRED) - (self.phase is DEFERRED)
         self.phase = phase
 
     # Starting.
@@ -187,7 +188,7 @@ class HandlerRun:
         return self._begin(len(self.fold.history) - 1 if self._steps else 0)
 
     def _begin(self, place_in_history: int) -> asyncio.Future[Snapshot | None]:
-        if self.fold.artifacts and not (self._steps and self._steps.turn.message is not None):
+        if self._journal.fold.artifacts and not (self._steps and self._steps.turn.message is not None):
             self._given = len(self.fold.artifacts)
             if self.agent.retries or self.agent.delegates:  # another run may be for the same message
                 self._outbox.keep(GIVEN, b"%d" % self._given)

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
+from itertools import takewhile
 from time import monotonic
 from typing import Any, ClassVar, NoReturn, TypeAlias
 from urllib.parse import quote, unquote
@@ -18,7 +19,7 @@ from a2a_grpc.protocol.wire.grpc import merge_repeats
 from a2a_grpc.protocol.wire.status import status_bytes, status_text
 from a2a_grpc.rpc.standard import ByteMethod, StandardServices
 from a2a_grpc.service.budget import Share
-from a2a_grpc.service.dispatch import Dispatcher, SlowUpload, announced_extensions, end_now
+from a2a_grpc.service.dispatch import Dispatcher, SlowUpload, announced_extensions
 
 RpcContext: TypeAlias = "grpc.aio.ServicerContext[bytes, bytes]"
 
@@ -88,31 +89,34 @@ class _Uploads:
 
     def __init__(self, seconds: float) -> None:
         self._seconds, self._is_timed = seconds, False
-        self._due: dict[asyncio.Timeout, float] = {}  # the earliest first
+        self._due: dict[asyncio.Task[Any], float] = {}  # the earliest first
 
     async def read(self, context: RpcContext) -> bytes:
-        self._due[deadline := asyncio.timeout(None)] = monotonic() + self._seconds
+        task = asyncio.current_task()
+        assert task
+        self._due[task] = monotonic() + self._seconds
+        if not self._is_timed:
+            self._cut_late()
         try:
-            async with deadline:
-                if not self._is_timed:
-                    self._cut_late()
-                data = await context.read()
-        except TimeoutError:
+            data = await context.read()
+        except asyncio.CancelledError:
+            if task in self._due or task.uncancel():
+                raise
             raise SlowUpload(self._seconds) from None
         finally:
-            del self._due[deadline]
+            self._due.pop(task, None)
         if not isinstance(data, bytes):
             raise ParseError("the request ended before its message did")
         return data
 
     def _cut_late(self) -> None:
-        self._is_timed = False
-        for deadline, due in self._due.items():
-            if (left := due - monotonic()) > 0:
-                self._is_timed = True
-                asyncio.get_running_loop().call_later(left, self._cut_late)
-                return
-            end_now(deadline)
+        now = monotonic()
+        for task in list(takewhile(lambda task: self._due[task] <= now, self._due)):
+            del self._due[task]
+            task.cancel()
+        self._is_timed = bool(self._due)
+        if self._is_timed:
+            asyncio.get_running_loop().call_later(next(iter(self._due.values())) - now, self._cut_late)
 
 
 def add_service(server: grpc.aio.Server, dispatcher: Dispatcher) -> None:

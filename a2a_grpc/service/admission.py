@@ -113,10 +113,14 @@ class Admission:
     async def _gather(self) -> None:
         queue, deadline, idle = self._queue, monotonic() + _LONGEST_WAIT, 0.0
         await self._pause()  # the last group's handlers begin in the iteration after this
-        while True:
-            length, took = len(queue), await self._pause()
+        now = monotonic()
+        while True:  # without `_pause`, because grpcio takes several iterations for each call
+            length, before = len(queue), now
+            await asyncio.sleep(0)
+            if (took := (now := monotonic()) - before) > self._longest_iteration:
+                self._longest_iteration = took
             idle = idle + min(took, _IDLE_ITERATION) if len(queue) == length else 0
-            if not 0 < len(queue) < _FULL or idle >= self._lull or monotonic() >= deadline:
+            if not 0 < len(queue) < _FULL or idle >= self._lull or now >= deadline:
                 return
 
     async def _empty_listeners(self) -> None:
