@@ -30,8 +30,9 @@ _PAUSE, _QUIET_SHARE = 0.001, 1 / 8
 # After so many groups in a row of fewer tasks than pay for the wait, tasks start at once until the next intake.
 _TRIES, _WORTHWHILE = 3, 4
 # An iteration of the loop should take no longer than this, and this much more for each task that is running, and
-# for each call that has lately come. Starting fewer tasks would not save that time.
-_ITERATION_SECONDS, _RUNNING_SECONDS, _CALL_SECONDS = 0.025, 0.000_1, 0.000_2
+# for each call that has lately come. Starting fewer tasks would not save that time. More calls come in a longer
+# iteration, so an allowance above what a call really takes would let iterations grow without end.
+_ITERATION_SECONDS, _RUNNING_SECONDS, _CALL_SECONDS = 0.025, 0.000_1, 0.000_03
 
 
 class Admission:
