@@ -22,7 +22,7 @@ from a2a_grpc.protocol.wire.legacy.messages import READ, WRITE, read_send_reques
 from a2a_grpc.protocol.wire.legacy.replies import CURRENT_REPLIES
 from a2a_grpc.protocol.wire.operations import CURRENT, LEGACY, OPERATIONS, SERVICE_NAME, Operation
 from a2a_grpc.protocol.wire.protobuf import parse, parse_request
-from a2a_grpc.protocol.wire.protojson import from_json, to_json
+from a2a_grpc.protocol.wire.protojson import from_json, to_dumpable, to_json
 
 GRPC, JSONRPC, REST = "GRPC", "JSONRPC", "HTTP+JSON"  # as cards name them
 
@@ -92,7 +92,7 @@ _JSON_REPLY_READERS: dict[type[Message], Callable[[Any], Message]] = {
 
 
 def _json(kind: type[Message]) -> Codec:
-    return Codec(_JSON_REPLY_READERS.get(kind, lambda value: from_json(value, kind)), to_json)
+    return Codec(_JSON_REPLY_READERS.get(kind, lambda value: from_json(value, kind)), to_dumpable)
 
 
 def _parser(kind: type[Message]) -> Callable[[bytes, Any], Any]:

@@ -6,7 +6,7 @@ from typing import Any, Protocol, TypeAlias
 import orjson
 
 from a2a_grpc import types as pb
-from a2a_grpc.protocol.wire.protojson import dump_json, to_json
+from a2a_grpc.protocol.wire.protojson import dump_json, to_dumpable
 
 ChunkEncoder: TypeAlias = Callable[[list[str]], list[bytes]]
 
@@ -71,5 +71,5 @@ class _ProtobufChunks:
         return encoded
 
 
-JSON = JsonFormat(to_json)
+JSON = JsonFormat(to_dumpable)
 PROTOBUF = ProtobufFormat(lambda event: event)

@@ -6,6 +6,6 @@ other agents send leniently.
 """
 
 from a2a_grpc.protocol.wire.protojson.reading import from_json, loads, loads_request
-from a2a_grpc.protocol.wire.protojson.writing import Json, dump_json, dumps, to_json
+from a2a_grpc.protocol.wire.protojson.writing import Json, dump_json, dumps, to_dumpable, to_json
 
-__all__ = ["Json", "dump_json", "dumps", "from_json", "loads", "loads_request", "to_json"]
+__all__ = ["Json", "dump_json", "dumps", "from_json", "loads", "loads_request", "to_dumpable", "to_json"]

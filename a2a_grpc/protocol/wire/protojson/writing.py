@@ -23,7 +23,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def dumps(message: Message) -> bytes:
-    return dump_json(to_json(message))
+    return dump_json(to_dumpable(message))
 
 
 def dump_json(value: object) -> bytes:
@@ -45,24 +45,34 @@ def _with_integers_written(value: object) -> object:
 
 
 def to_json(message: Message) -> Json:
-    return _encoder(message.DESCRIPTOR)(message)  # type: ignore[no-any-return]
+    return _encoder(message.DESCRIPTOR, pybase64.b64encode_as_string)(message)  # type: ignore[no-any-return]
+
+
+def to_dumpable(message: Message) -> Json:
+    """Only for `dump_json`. Files are written already, as orjson reserves eight times the size of a string."""
+    return _encoder(message.DESCRIPTOR, _written_base64)(message)  # type: ignore[no-any-return]
+
+
+def _written_base64(data: bytes) -> orjson.Fragment:
+    return orjson.Fragment(b"".join((b'"', pybase64.b64encode(data), b'"')))
 
 
 @cache
-def _encoder(descriptor: Descriptor) -> Encoder:
+def _encoder(descriptor: Descriptor, encode_bytes: Encoder) -> Encoder:
     """Compiled from the schema, as dataclasses compile their methods. A loop over the fields takes a third longer."""
     if known := _KNOWN_ENCODERS.get(descriptor.full_name):
         return known
-    namespace: dict[str, Any] = {f"encode_{field.name}": _value_encoder(field) for field in descriptor.fields}
-    body = ["result = {}", *(line for field in descriptor.fields for line in _statements(field)), "return result"]
+    fields = descriptor.fields
+    namespace: dict[str, Any] = {f"encode_{field.name}": _value_encoder(field, encode_bytes) for field in fields}
+    body = ["result = {}", *(line for field in fields for line in _statements(field, namespace)), "return result"]
     source = "\n    ".join(["def encode(message):", *body])
     exec(compile(source, f"<JSON of {descriptor.full_name}>", "exec"), namespace)
     return namespace["encode"]  # type: ignore[no-any-return]
 
 
-def _statements(field: FieldDescriptor) -> Iterator[str]:
+def _statements(field: FieldDescriptor, encoders: dict[str, Any]) -> Iterator[str]:
     name, target, oneof = field.name, f"result[{field.json_name!r}]", field.containing_oneof
-    encode, value = f"encode_{name}" if _value_encoder(field) else "", f"message.{name}"
+    encode, value = f"encode_{name}" if encoders[f"encode_{name}"] else "", f"message.{name}"
     if _is_required(field):
         yield "if True:"
     elif oneof and len(oneof.fields) > 1:
@@ -84,15 +94,15 @@ def _statements(field: FieldDescriptor) -> Iterator[str]:
         yield f"    {target} = {encode}({value})"
 
 
-def _value_encoder(field: FieldDescriptor) -> Encoder | None:
+def _value_encoder(field: FieldDescriptor, encode_bytes: Encoder) -> Encoder | None:
     """For one value of the field. None if that is JSON as it is."""
     field = map_values(field) or field
     if field.message_type:
-        return _encoder(field.message_type)
+        return _encoder(field.message_type, encode_bytes)
     if field.enum_type:
         names = {value.number: value.name for value in field.enum_type.values}
         return lambda number: names.get(number, number)
-    return pybase64.b64encode_as_string if field.type == field.TYPE_BYTES else None
+    return encode_bytes if field.type == field.TYPE_BYTES else None
 
 
 @lru_cache(maxsize=256)
