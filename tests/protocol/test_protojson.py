@@ -7,7 +7,8 @@ import pytest
 from google.protobuf import json_format
 
 from a2a_grpc import types as pb
-from a2a_grpc.errors import InvalidParams, RemoteError
+from a2a_grpc.errors import A2AError, InvalidParams, RemoteError
+from a2a_grpc.limits import MIB
 from a2a_grpc.protocol.wire.protojson import dumps, from_json, loads, to_json
 from tests.support.samples import WORDS, every_kind, fill, seeded, tampered
 
@@ -43,6 +44,38 @@ def test_bytes_of_any_length_are_base64_in_every_spelling_and_nothing_else():
         place = rng.randint(0, len(text))
         with pytest.raises(InvalidParams, match="must be base64"):
             from_json({"raw": text[:place] + rng.choice("* \0é\u0141") + text[place + 1 :]}, pb.Part)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        *(
+            b"1",
+            b"-0",
+            b"-0.0",
+            b"0.1",
+            b"1e400",
+            b"1E-400",
+            b"9007199254740993",
+            b"1" * 30,
+            b"NaN",
+            b"01",
+            b"1.",
+            b"+1",
+        ),
+        *(rb'"\ud83d\ude00 \u0000"', rb'"\ud83d"', b'"\xff"', b'"\xed\xa0\x80"', b'"a\nb"', b'{"a":1,"a":2}', b"[1,]"),
+        *(b"[" * depth + b"]" * depth for depth in (20, 500, 5000)),
+    ],
+    ids=lambda value: ascii(value[:20]),
+)
+def test_a_large_document_is_read_as_a_small_one_is(value):
+    def outcome(padding):
+        try:
+            return dumps(from_json(loads(b'{"data":%b}%b' % (value, padding)), pb.Part))
+        except A2AError as error:
+            return type(error), error.field
+
+    assert outcome(b"") == outcome(b" " * MIB)
 
 
 def test_required_fields_are_written_even_when_empty():

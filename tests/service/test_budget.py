@@ -67,11 +67,16 @@ async def test_an_upload_that_stops_is_refused_at_its_deadline(serve, stack, clo
 
 @pytest.mark.parametrize("engine", ["grpcio", "nghttp2"])
 async def test_a_grpc_request_that_never_comes_is_refused_at_its_deadline(serve, engine):
-    server = await serve(measure, grpc_engine=engine, limits=Limits(upload=0.2))
+    server = await serve(measure, grpc_engine=engine, limits=Limits(upload=1.5))
     async with GrpcCaller(server) as caller:
-        call = caller.channel.stream_unary("/lf.a2a.v1.A2AService/SendMessage")()
-        assert await call.code() is grpc.StatusCode.UNAVAILABLE
-        assert "0.2 seconds" in await call.details()
+        calls = []
+        for _ in range(3):  # each has a deadline of its own, with other calls between them
+            calls.append(caller.channel.stream_unary("/lf.a2a.v1.A2AService/SendMessage")())
+            assert output(await caller.send("four")) == "4"
+        calls.pop(0).cancel()
+        for call in calls:
+            assert await call.code() is grpc.StatusCode.UNAVAILABLE
+            assert "1.5 seconds" in await call.details()
 
 
 async def test_a_compressed_upload_counts_for_what_it_becomes(serve, stack):
