@@ -143,9 +143,7 @@ def bench(
     interfaces, is_series = wait_for(client._inner.remote.replica_interfaces()), search or loads[1:]
 
     def present(cut_short: str = "") -> Exit:
-        result = capacity.conclude(reports, varied, bool(search)) if is_series else reports[0]
-        if cut_short:
-            result |= {"passed": False, "warnings": [f"Not every step was run: {cut_short}.", *result["warnings"]]}
+        result = capacity.conclude(reports, varied, bool(search), cut_short) if is_series else reports[0]
         return _present(result, screen, save, html)
 
     stuck = False
@@ -266,9 +264,13 @@ def bench_compare(
 ) -> None:
     """Compare load tests, and exit with 1 if a later one is worse than the thresholds allow."""
     from a2a_grpc.load import page
+    from a2a_grpc.load.capacity import why_cut_short
     from a2a_grpc.load.compare import Thresholds, compare, differences, doubts, table
 
     screen, runs = Screen(as_json=False), _read([before, *after])
+    for name, run in runs.items():
+        if cause := why_cut_short(run):
+            raise ConfigurationError(f"{name} cannot be compared, because not every step was run: {cause}")
     first, *later = runs.values()
     warnings = [f"{name} differs: {each}." for name, run in runs.items() for each in differences(first, run)]
     if warnings and not unlike:

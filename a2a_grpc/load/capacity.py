@@ -14,7 +14,7 @@ _PRECISION = 1.05
 _PATIENCE = 10
 
 
-def _missed(step: Report) -> bool:
+def missed(step: Report) -> bool:
     """A step that only has too few samples has not, since a higher load will give more."""
     return step["too_short"] or any(check["verdict"] == MISSED for check in step["checks"])
 
@@ -24,7 +24,7 @@ def search(steps: Sequence[Report], varied: str, first: float, lowest: float, hi
     good, bad, load = 0.0, 0.0, first
     while load not in (good, bad):
         yield load
-        good, bad = (good, load) if _missed(steps[-1]) else (load, bad)
+        good, bad = (good, load) if missed(steps[-1]) else (load, bad)
         if bad and bad <= good * _PRECISION:
             return
         load = (good + bad) / 2 if bad else 2 * good
@@ -41,13 +41,13 @@ def recovers(plan: Plan, measure: Callable[[Plan, None], Report]) -> bool:
     return any("TIMEOUT" not in measure(probe, None)["errors"] for _ in range(tries))
 
 
-def conclude(steps: Sequence[Report], varied: str, searched: bool) -> Report:
+def conclude(steps: Sequence[Report], varied: str, searched: bool, cut_short: str = "") -> Report:
     """The report of the knee, or else of the lowest load, with all the steps in it.
 
-    The knee is the highest load that passed, below any that missed.
+    The knee is the highest load that passed, below any that missed. `cut_short` says why some steps were not run.
     """
     steps = sorted(steps, key=lambda step: step["load"][varied])
-    over = next(filter(_missed, steps), None)
+    over = next(filter(missed, steps), None)
     passed = [step for step in steps[: steps.index(over) if over else None] if step["passed"]]
     if varied == "concurrency" and all(each.startswith("errors") for each in steps[0]["objectives"]) and passed:
         # With no limit on time, any concurrency would pass. The knee is then where more of it stops paying.
@@ -57,14 +57,16 @@ def conclude(steps: Sequence[Report], varied: str, searched: bool) -> Report:
     ended_by = "range" if not over else "generator" if over["generator"]["limited"] else "agent"
     shown = passed[-1] if passed else steps[0]
     advice = over["warnings"][:1] if over and over is not shown and is_disturbed(over) else []
+    unfinished = [f"Not every step was run: {cut_short}."] if cut_short else []
     return shown | {
-        "warnings": shown["warnings"] + [f"Above the knee: {each}" for each in advice],
-        "passed": bool(passed) if searched else all(step["passed"] for step in steps),
+        "warnings": unfinished + shown["warnings"] + [f"Above the knee: {each}" for each in advice],
+        "passed": not cut_short and (bool(passed) if searched else all(step["passed"] for step in steps)),
         "capacity": {
             "varied": varied,
             "searched": searched,
             "knee": shown["load"][varied] if passed else None,
             "ended_by": ended_by,
+            "cut_short": cut_short,
         },
         "steps": steps,
     }
@@ -75,7 +77,11 @@ def steps_of(result: Report) -> list[Report]:
     return steps
 
 
+def why_cut_short(result: Report) -> str:
+    return str(result["capacity"]["cut_short"]) if "capacity" in result else ""
+
+
 def with_steps(result: Report, steps: list[Report]) -> Report:
     """A result of the same kind, from other steps."""
     capacity = result.get("capacity")
-    return conclude(steps, capacity["varied"], capacity["searched"]) if capacity else steps[0]
+    return conclude(steps, capacity["varied"], capacity["searched"], why_cut_short(result)) if capacity else steps[0]

@@ -51,6 +51,8 @@ def doubts(name: str, before: Report, run: Report) -> Iterator[str]:
     for setting in ("warmup", "duration", "timeout"):
         if before["ids"] and run["ids"] and before[setting] != run[setting]:  # the first release kept too little
             yield f"The {setting} was {before[setting]:g} s in the first run, and {run[setting]:g} s in {name}."
+    if not run["passed"]:
+        yield f"{name} did not pass its own objectives."
 
 
 def compare(before: Report, after: Report, limits: Thresholds) -> list[Change]:

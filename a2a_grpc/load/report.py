@@ -159,6 +159,7 @@ def _warnings(report: Report) -> list[str]:
             f"A tenth of the generator's timers were {generator['lag_p90']:.0f} ms late or more, though it used only "
             f"{generator['cpu_percent']:.0f}% of a core. Its machine may be busy, and the timings include such delays."
         )
+    warnings += [f"By itself, {each}." for each in report.get("missed_alone", ())]  # only a merge has these
     if not report["succeeded"]:
         return [*warnings, "No call succeeded, so there are no timings."]
     if report["failed"]:

@@ -8,12 +8,12 @@ from typing import Any
 import orjson
 
 from a2a_grpc.errors import ConfigurationError
-from a2a_grpc.load.capacity import steps_of, with_steps
+from a2a_grpc.load.capacity import missed, steps_of, why_cut_short, with_steps
 from a2a_grpc.load.histogram import Histogram
 from a2a_grpc.load.plan import read_file
 from a2a_grpc.load.report import Report, restore, summarize
 from a2a_grpc.load.tally import Tally
-from a2a_grpc.load.text import heading
+from a2a_grpc.load.text import heading, verdict
 
 # Runs count as simultaneous if their starts differ by no more than this share of their length.
 _START_SHARE = 0.05
@@ -73,10 +73,11 @@ def merge(results: dict[str, Report]) -> Report:
         for setting, value in settings(first).items():
             if value != (other := settings(result).get(setting)):
                 raise ConfigurationError(f"{setting} is {value!a} in {first_name}, and {other!a} in {name}")
-    return with_steps(first, [_add_up(*steps) for steps in zip(*map(steps_of, results.values()), strict=True)])
+    sums = [_add_up(list(results), steps) for steps in zip(*map(steps_of, results.values()), strict=True)]
+    return with_steps(next(filter(why_cut_short, results.values()), first), sums)
 
 
-def _add_up(*steps: Report) -> Report:
+def _add_up(names: list[str], steps: tuple[Report, ...]) -> Report:
     ids, starts = [each for step in steps for each in step["ids"]], [step["started"] for step in steps]
     if len(set(ids)) < len(ids):
         raise ConfigurationError("the same run is given twice")
@@ -86,7 +87,9 @@ def _add_up(*steps: Report) -> Report:
     for step in steps:
         total.merge(restore(step))
     load = {name: sum(step["load"][name] or 0 for step in steps) or None for name in ("rate", "concurrency")}
+    alone = [f"{name} did not pass: {verdict(step)}" for name, step in zip(names, steps, strict=True) if missed(step)]
     about = {
+        "missed_alone": [each for step in steps for each in step.get("missed_alone", ())] + alone,
         "url": ",".join(sorted({url for step in steps for url in step["url"].split(",")})),
         "load": steps[0]["load"] | load,
         "ids": ids,

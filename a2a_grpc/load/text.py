@@ -57,7 +57,8 @@ def tables(report: Report) -> list[Table]:
 def verdict(step: Report) -> str:
     names = {kind: [each["name"] for each in step["checks"] if each["verdict"] == kind] for kind in (MISSED, UNPROVEN)}
     faults = "; ".join(f"{kind} {', '.join(names[kind])}" for kind in names if names[kind])
-    return (faults or MET) + (" (the generator was the limit)" if step["generator"]["limited"] else "")
+    met = f"{MET} (not on every machine)" if step.get("missed_alone") else MET
+    return (faults or met) + (" (the generator was the limit)" if step["generator"]["limited"] else "")
 
 
 def steps_table(result: Report) -> Table:

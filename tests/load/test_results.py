@@ -230,6 +230,7 @@ def test_machines_add_up_to_what_one_would_have_measured(tmp_path):
     parts = {"a": made(fast, rate=98, **options), "b": made(slow, 2, rate=2, at=0.2, **options)}
     total = merge({name: reread(part, tmp_path) for name, part in parts.items()})
     whole = made(fast + slow, 2, rate=100, concurrency=64, processes=2, **options)
+    assert total.pop("missed_alone") and total["warnings"].pop(0).startswith("By itself, b did not pass")
     assert total | {"ids": None} == whole | {"ids": None}
     assert parts["a"]["passed"] and not total["passed"]
 
@@ -240,6 +241,25 @@ def test_steps_merge_one_by_one():
         (20, 400),
         (40, 400),
     ]
+
+
+def test_a_series_that_was_cut_short_fails_its_merge_and_is_not_compared_in_either_place(tmp_path):
+    whole, cut = (conclude([made(rate=10)], "rate", False, cause) for cause in ("", "it was stuck"))
+    (tmp_path / "whole").write_text(json.dumps(whole))
+    (tmp_path / "cut").write_text(json.dumps(cut))
+    for paths in itertools.permutations([tmp_path / "whole", tmp_path / "cut"]):
+        total = merge({path.name: read_result(path) for path in paths})
+        assert (total["passed"], total["warnings"]) == (False, ["Not every step was run: it was stuck."])
+        with pytest.raises(ConfigurationError, match=r"cut cannot be compared.*it was stuck"):
+            app(["bench-compare", *map(str, paths)], standalone_mode=False)
+
+
+def test_a_sum_that_passes_still_names_a_machine_that_missed(tmp_path):
+    good, bad, few = (made(times, slo=["p99<200ms"]) for times in ([0.01] * 999, [1], [0.01]))
+    total = reread(merge({"good": good, "bad": bad}), tmp_path)
+    for result in (total, merge({"sum": total, "few": few})):
+        assert result["passed"] and result["warnings"] == ["By itself, bad did not pass: MISSED p99<200ms."]
+        assert text.verdict(result) == "met (not on every machine)"
 
 
 def test_runs_that_do_not_add_up_are_not_merged():
@@ -311,6 +331,7 @@ def test_lesser_differences_get_a_warning():
     assert list(doubts("b", made(), made())) == []
     limited, longer = doubts("b", made(), made(cpu=0.9, duration=20))
     assert "generator was the limit in b" in limited and "duration was 10 s" in longer
+    assert list(doubts("b", made(), made(slo=["p50<1ms"]))) == ["b did not pass its own objectives."]
     assert "did not record its payloads" in next(doubts("b", made(), read_result(RELEASED)))
 
 
