@@ -14,11 +14,11 @@ from typer.core import TyperCommand
 
 from a2a_grpc.cli import units
 from a2a_grpc.cli.calling.screen import Exit, Screen
-from a2a_grpc.cli.calling.session import with_open_client
+from a2a_grpc.cli.calling.session import with_unopened_client
 from a2a_grpc.errors import ConfigurationError, file_errors
 
 if TYPE_CHECKING:
-    from a2a_grpc.client.blocking import BlockingClient
+    from a2a_grpc.client.client import Client
     from a2a_grpc.load.plan import Plan
     from a2a_grpc.load.report import Report
 
@@ -55,9 +55,9 @@ Save = Annotated[Path | None, _option("Results", "Write the result as JSON, to c
 Html = Annotated[Path | None, _option("Results", "Write a report with plots.")]
 
 
-@with_open_client
+@with_unopened_client
 def bench(
-    client: "BlockingClient",
+    client: "Client",
     screen: Screen,
     scenario: Annotated[Scenario, _option("Calls", "What one call does.")] = "send",
     text: Annotated[str | None, _option("Calls", "The message.", show_default="Hello")] = None,
@@ -93,6 +93,7 @@ def bench(
     """Load an agent, check its replies, and report throughput and latency."""
     from a2a_grpc.client.blocking import wait_for
     from a2a_grpc.load import capacity
+    from a2a_grpc.load.caller import find_interfaces
     from a2a_grpc.load.objectives import number, parse_objective
     from a2a_grpc.load.plan import MAX_LOAD_CALLS, MAX_LOAD_RATE, Plan, make_payload, read_payloads
     from a2a_grpc.load.processes import generators
@@ -112,7 +113,7 @@ def bench(
     ):
         if wrong:
             raise ConfigurationError(complaint)
-    answers, settings = answer or (), client._inner.settings
+    answers, timeout = answer or (), client.settings.timeout
     plan = Plan(
         read_payloads(payloads, answers, expect)
         if payloads
@@ -125,7 +126,7 @@ def bench(
         warmup=warmup,
         duration=duration,
         calls=calls,
-        timeout=settings.timeout or Plan.timeout,
+        timeout=Plan.timeout if timeout is None else timeout,
         subscribers=subscribers,
         processes=processes,
         connections=connections,
@@ -140,7 +141,7 @@ def bench(
     most = MAX_LOAD_RATE * processes if rates else MAX_LOAD_CALLS // (subscribers if scenario == "fan-out" else 1)
     bounds = (loads[0], loads[-1]) if loads[1:] else (min(loads[0], 1 if rates else processes), most)
     reports: list[Report] = []
-    interfaces, is_series = wait_for(client._inner.remote.replica_interfaces()), search or loads[1:]
+    interfaces, is_series = wait_for(find_interfaces(client)), search or loads[1:]
 
     def present(cut_short: str = "") -> Exit:
         result = capacity.conclude(reports, varied, bool(search), cut_short) if is_series else reports[0]
@@ -148,7 +149,7 @@ def bench(
 
     stuck = False
     try:
-        with _progress(plan) as show, generators(plan, interfaces, settings, show) as measure:
+        with _progress(plan) as show, generators(plan, interfaces, client.settings, show) as measure:
             for index, load in enumerate(capacity.search(reports, varied, loads[0], *bounds) if search else loads):
                 if reports and "TIMEOUT" in reports[-1]["errors"] and not start_at:
                     screen.note("Waiting for the agent to clear the calls that timed out", faint=True)

@@ -1,11 +1,14 @@
 """Calls an agent's replicas in turn. It never retries, resumes or falls back, because that would hide errors."""
 
+import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import replace
 from itertools import cycle
 from typing import Any
 
 from a2a_grpc import types as pb
+from a2a_grpc.client.client import Client
 from a2a_grpc.client.credentials import Headers
 from a2a_grpc.client.remote import ClientCall, Settings
 from a2a_grpc.client.transports import Transport, open_transport
@@ -20,13 +23,30 @@ class Caller:
         self._transports, self._tenant = cycle(transports), tenant
         self.headers = headers
 
-    async def call(self, operation: str, request: Any, timeout: float | None = None) -> Any:
+    async def call(self, operation: str, request: Any) -> Any:
         request.tenant = self._tenant
-        return await next(self._transports).call(OPERATIONS[operation], request, self.headers, timeout)
+        return await next(self._transports).call(OPERATIONS[operation], request, self.headers, None)
 
     def stream(self, operation: str, request: Any) -> AsyncGenerator[pb.StreamResponse, None]:
         request.tenant = self._tenant
         return next(self._transports).stream(OPERATIONS[operation], request, self.headers, None)
+
+
+@asynccontextmanager
+async def _starting(action: str) -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(FETCH_SECONDS):
+            yield
+    except TimeoutError:
+        cause = f"the agent did not {action} within {FETCH_SECONDS:g} s, so no load was sent"
+        raise RemoteError(cause, "UNAVAILABLE", sent=False) from None
+
+
+async def find_interfaces(client: Client) -> list[pb.AgentInterface]:
+    """One for each replica. It takes the timeout off the client, since that is only for the measured calls."""
+    client.settings = replace(client.settings, timeout=None)
+    async with _starting("send its card"), client:
+        return await client.remote.replica_interfaces()
 
 
 @asynccontextmanager
@@ -53,7 +73,8 @@ async def open_caller(
 async def _check_connection(caller: Caller) -> None:
     """Connects with a call that starts no work, so that a wrong address or credential stops the run at once."""
     try:
-        await caller.call("GetTask", pb.GetTaskRequest(id=new_id()), FETCH_SECONDS)
+        async with _starting("answer a first call (GetTask)"):
+            await caller.call("GetTask", pb.GetTaskRequest(id=new_id()))
     except RemoteError as error:
         if not error.sent or error.reason == "UNAUTHENTICATED":
             raise

@@ -88,7 +88,7 @@ def _work(plan: Plan, interfaces: list[bytes], settings: Settings, number: int, 
     with suppress(BrokenPipeError, EOFError):  # the parent has gone, and the load stops with it
         try:
             uvloop.run(_generate(plan, list(map(pb.AgentInterface.FromString, interfaces)), settings, number, pipe))
-        except (ConfigurationError, RemoteError, TimeoutError) as error:
+        except (ConfigurationError, RemoteError) as error:
             pipe.send(error)
 
 

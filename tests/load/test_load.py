@@ -10,13 +10,14 @@ import time
 from contextlib import closing, redirect_stdout
 
 import pytest
+from aiohttp import web
 
 from a2a_grpc import Agent, Failed, InputRequired, Rejected, connect
 from a2a_grpc import types as pb
 from a2a_grpc.cli import app
-from a2a_grpc.errors import ConfigurationError
+from a2a_grpc.errors import ConfigurationError, RemoteError
 from a2a_grpc.load import page
-from a2a_grpc.load.caller import open_caller
+from a2a_grpc.load.caller import find_interfaces, open_caller
 from a2a_grpc.load.generator import Generator
 from a2a_grpc.load.objectives import parse_objective
 from a2a_grpc.load.plan import Plan, make_payload, read_payloads
@@ -416,6 +417,7 @@ async def test_a_repeated_rate_gives_steps_and_a_missed_objective_fails(serve):
         ("--html /missing/report.html", "cannot write"),
         ("--text a --text b", "--text is given 2 times"),
         ("--timeout 1 --timeout 2", "--timeout is given 2 times"),
+        ("--timeout 0", "zero"),
         ("--slo p99<200", "is not like"),
         ("--slo first-chunk.p99<1s", "needs --scenario stream"),
         ("--poisson", "needs a rate"),
@@ -441,6 +443,31 @@ async def test_mistakes_end_with_a_message_and_no_load(serve, capsys, options, c
     except Exception as error:
         complaint = error.format_message()  # the parser's own, which it would print
     assert cause in complaint and not arrived
+
+
+async def test_the_timeout_limits_only_the_measured_calls(serve):
+    url = (await serve(talk)).http_url  # no card can be read in a microsecond
+    options = "--timeout", "0.000001", "--calls", 2, "--warmup", 0, "--token", "t", "--json"
+    code, out, _ = await command("bench", f"{url},{url}/", *options)
+    assert (code, errors(json.loads(out))) == (1, {"TIMEOUT": 2})
+
+
+async def test_a_silent_agent_ends_the_start_up_with_the_cause(website, monkeypatch):
+    async def hang(request):
+        await over.wait()
+        return web.Response()
+
+    over, url = asyncio.Event(), await website(hang)
+    monkeypatch.setattr("a2a_grpc.load.caller.FETCH_SECONDS", 0.05)
+    client, interface = connect(url), pb.AgentInterface(url=url, protocol_binding="JSONRPC", protocol_version="1.0")
+    try:
+        with pytest.raises(RemoteError, match=r"did not send its card within 0\.05 s"):
+            await find_interfaces(client)
+        with pytest.raises(RemoteError, match=r"did not answer a first call \(GetTask\) within 0\.05 s"):
+            async with open_caller(interface, client.settings):
+                pass
+    finally:
+        over.set()
 
 
 async def test_an_agent_that_is_not_there_stops_the_run(closed_port):
