@@ -6,7 +6,7 @@ from math import ceil
 
 from a2a_grpc.load.objectives import MISSED
 from a2a_grpc.load.plan import Plan
-from a2a_grpc.load.report import Report, is_disturbed
+from a2a_grpc.load.report import TOO_SHORT, Report, is_disturbed, measured_nothing
 
 # A search ends when a load that missed is this close above one that did not.
 _PRECISION = 1.05
@@ -14,9 +14,13 @@ _PRECISION = 1.05
 _PATIENCE = 10
 
 
+def _broke_a_limit(step: Report) -> bool:
+    return any(check["verdict"] == MISSED for check in step["checks"])
+
+
 def missed(step: Report) -> bool:
     """A step that only has too few samples has not, since a higher load will give more."""
-    return step["too_short"] or any(check["verdict"] == MISSED for check in step["checks"])
+    return step["too_short"] or measured_nothing(step) or _broke_a_limit(step)
 
 
 def search(steps: Sequence[Report], varied: str, first: float, lowest: float, highest: float) -> Iterator[float]:
@@ -55,8 +59,11 @@ def conclude(steps: Sequence[Report], varied: str, searched: bool, cut_short: st
         knee = next(step for step in passed if step["goodput"] * _PRECISION >= most)
         passed, over = [knee], over if knee is passed[-1] else steps[steps.index(knee) + 1]
     ended_by = "range" if not over else "generator" if over["generator"]["limited"] else "agent"
+    if over and ended_by == "agent" and missed(over) and not _broke_a_limit(over):
+        ended_by = "range"  # the step was too short to show that its load is too much
     shown = passed[-1] if passed else steps[0]
     advice = over["warnings"][:1] if over and over is not shown and is_disturbed(over) else []
+    advice += [TOO_SHORT] if over and over is not shown and measured_nothing(over) else []
     unfinished = [f"Not every step was run: {cut_short}."] if cut_short else []
     return shown | {
         "warnings": unfinished + shown["warnings"] + [f"Above the knee: {each}" for each in advice],

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from a2a_grpc.errors import ConfigurationError
 from a2a_grpc.load.capacity import steps_of
 from a2a_grpc.load.objectives import number
-from a2a_grpc.load.report import TIMINGS, Report, is_disturbed, percentile
+from a2a_grpc.load.report import TIMINGS, TOO_SHORT, Report, is_disturbed, measured_nothing, percentile
 from a2a_grpc.load.saved import workload
 from a2a_grpc.load.text import pace
 
@@ -51,13 +51,17 @@ def doubts(name: str, before: Report, run: Report) -> Iterator[str]:
     for setting in ("warmup", "duration", "timeout"):
         if before["ids"] and run["ids"] and before[setting] != run[setting]:  # the first release kept too little
             yield f"The {setting} was {before[setting]:g} s in the first run, and {run[setting]:g} s in {name}."
-    if not run["passed"]:
+    if measured_nothing(run):
+        yield f"{name} measured nothing. {TOO_SHORT}"
+    elif not run["passed"]:
         yield f"{name} did not pass its own objectives."
 
 
 def compare(before: Report, after: Report, limits: Thresholds) -> list[Change]:
     """Runs at several loads are judged by their knees, and at each listed load that the earlier one passed."""
     old, new = before.get("capacity"), after.get("capacity")
+    if measured_nothing(before):
+        raise ConfigurationError(f"the baseline measured nothing, so anything would pass. {TOO_SHORT}")
     if not (old["knee"] if old else before["calls_per_second"]):
         raise ConfigurationError(
             f"no {'load passed' if old else 'call succeeded'} in the baseline, so anything would pass"
@@ -79,7 +83,7 @@ def compare(before: Report, after: Report, limits: Thresholds) -> list[Change]:
 
 
 def _throughput(name: str, old: float, new: float | None, limits: Thresholds, chance: float = 0) -> Change:
-    return Change(name, old, new, new is not None and old - new <= max(old * limits.throughput_drop / 100, chance))
+    return Change(name, old, new, old - new <= max(old * limits.throughput_drop / 100, chance) if new else False)
 
 
 def _changes(before: Report, after: Report, limits: Thresholds) -> Iterator[Change]:

@@ -23,6 +23,9 @@ class Check(NamedTuple):
     verdict: str
 
 
+NOTHING_MEASURED = Check("a success within the duration", "none", UNPROVEN)
+
+
 class Objective(NamedTuple):
     text: str
     timing: str  # empty for errors
@@ -77,9 +80,11 @@ def samples_needed(percentile: float) -> int:
 
 def judge(objectives: Iterable[Objective], rate: float | None, tally: Tally) -> list[Check]:
     checks = [each.check(tally) for each in objectives]
-    if not tally.succeeded:
+    if tally.errors and not tally.succeeded:
         checks.append(Check("at least one success", "none", MISSED))
-    elif rate:
+    elif not (tally.succeeded and tally.timely_calls):
+        checks.append(NOTHING_MEASURED)
+    if rate and tally.succeeded:
         calls = min(ceil(rate * tally.seconds), tally.succeeded + tally.errors.total())
         name = f"the rate of {number(rate)} a second"
         allowed, lost = _OVERDUE_SHARE * calls, max(tally.overdue, round(tally.slipped))

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from a2a_grpc import types as pb
 from a2a_grpc.load.generator import slice_seconds
 from a2a_grpc.load.histogram import Histogram
-from a2a_grpc.load.objectives import MET, judge, parse_objective, samples_needed
+from a2a_grpc.load.objectives import MET, NOTHING_MEASURED, judge, parse_objective, samples_needed
 from a2a_grpc.load.plan import Plan
 from a2a_grpc.load.tally import Slice, Tally
 from a2a_grpc.protocol.ids import digest, new_id
@@ -23,6 +23,8 @@ _BUSY_SHARE = 0.85
 # A busy one that shares its core gets about half of it, and a tenth of its timers are then this late.
 _SHARED_BUSY_SHARE = 0.4
 _LATE_MS = 10
+
+TOO_SHORT = "The --duration is too short for these calls: none succeeded within it, so there is no throughput."
 
 
 def describe(plan: Plan, interfaces: list[pb.AgentInterface], started: float) -> Report:
@@ -141,6 +143,10 @@ def is_disturbed(report: Report) -> bool:
     return bool(report["generator"]["limited"] or report["generator"]["lag_p90"] >= _LATE_MS)
 
 
+def measured_nothing(report: Report) -> bool:
+    return NOTHING_MEASURED._asdict() in report["checks"]
+
+
 def _warnings(report: Report) -> list[str]:
     warnings, generator = [], report["generator"]
     if generator["capped"]:
@@ -160,10 +166,12 @@ def _warnings(report: Report) -> list[str]:
             f"{generator['cpu_percent']:.0f}% of a core. Its machine may be busy, and the timings include such delays."
         )
     warnings += [f"By itself, {each}." for each in report.get("missed_alone", ())]  # only a merge has these
+    if measured_nothing(report):
+        warnings.append(TOO_SHORT)
     if not report["succeeded"]:
         return [*warnings, "No call succeeded, so there are no timings."]
     if report["failed"]:
         warnings.append(f"The timings leave out the {report['failed']:,} calls that failed or timed out.")
-    if report["timings"]["latency"]["p50"] > report["seconds"] * 1000 / 5:
+    if report["calls_per_second"] and report["timings"]["latency"]["p50"] > report["seconds"] * 1000 / 5:
         warnings.append("A call takes over a fifth of the run, so throughput is rough. Use a longer run and warm-up.")
     return warnings

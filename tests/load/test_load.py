@@ -445,6 +445,20 @@ async def test_mistakes_end_with_a_message_and_no_load(serve, capsys, options, c
     assert cause in complaint and not arrived
 
 
+@pytest.mark.parametrize("pace", ["--concurrency 2", "--concurrency 2,4", "--search concurrency --slo p50<60s"])
+async def test_a_run_shorter_than_its_calls_does_not_pass_and_says_why(serve, tmp_path, pace):
+    async def slow(ctx):
+        await asyncio.sleep(0.2)
+
+    options = "--warmup", 0, "--duration", 0.1, "--save", (path := tmp_path / "run.json")
+    code, out, err = await command("bench", (await serve(slow)).http_url, *pace.split(), *options)
+    assert code == 1 and "The knee" not in out and "--duration is too short" in err
+    assert json.loads(path.read_bytes()).get("capacity", {}).get("knee") is None
+    assert "search" in pace or cli("bench-merge", path) == 1
+    with pytest.raises(ConfigurationError, match="--duration is too short"):
+        cli("bench-compare", path, path)
+
+
 async def test_the_timeout_limits_only_the_measured_calls(serve):
     url = (await serve(talk)).http_url  # no card can be read in a microsecond
     options = "--timeout", "0.000001", "--calls", 2, "--warmup", 0, "--token", "t", "--json"

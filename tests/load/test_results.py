@@ -80,6 +80,27 @@ def test_a_run_with_no_success_never_passes():
     assert not made([], 5, slo=["errors<=100%"])["passed"]
 
 
+def all_late(report):
+    return summarize(report, replace(restore(report), timely_calls=0, good_calls=0))
+
+
+@pytest.mark.parametrize("report", [all_late(made()), all_late(made(rate=20)), made([]), made([], rate=0.01)])
+def test_a_run_that_measured_nothing_is_unproven(report, tmp_path):
+    assert text.verdict(report).startswith("UNPROVEN") and not report["passed"]
+    assert "--duration is too short" in report["warnings"][0] and reread(report, tmp_path)["checks"] == report["checks"]
+
+
+def test_a_step_that_measured_nothing_does_not_place_the_knee():
+    result = conclude([made(concurrency=1), all_late(made(concurrency=2))], "concurrency", False)
+    assert not result["passed"] and "at least 1 calls" in text.conclusion(result)
+    assert "--duration is too short" in result["warnings"][0]
+
+
+def test_chance_does_not_excuse_a_run_that_measured_nothing():
+    before = made([0.01] * 5, rate=0.5, poisson=True)
+    assert compare(before, all_late(before), LIMITS)[0].passed is False
+
+
 def test_a_percentile_is_shown_only_with_enough_samples():
     report = made([0.01] * 99)
     assert text.tables(report)[0][1][3:] == ["10", "10", "-", "-", "10"]
@@ -115,12 +136,13 @@ def test_a_rate_is_missed_only_if_the_agent_falls_behind(rate, workers, work, ve
     early.add_all(end - due for due, end in calls if 2 <= due < 2 + 10 / 3)
     late.add_all(end - due for due, end in calls if due >= 12 - 10 / 3)
     slipped = slippage(early, late, 20 / 3) * 10 * rate
-    [check] = judge([], rate, Tally(sum(end >= 2 for _, end in calls), seconds=10, overdue=behind, slipped=slipped))
+    counted, timely = sum(end >= 2 for _, end in calls), sum(2 <= end < 12 for _, end in calls)
+    [check] = judge([], rate, Tally(counted, timely, seconds=10, overdue=behind, slipped=slipped))
     assert check.verdict == verdict
 
 
 def test_a_run_too_short_to_show_the_rate_does_not_pass():
-    assert judge([], 10, Tally(100, seconds=10, too_short=True))[0].verdict == "UNPROVEN"
+    assert judge([], 10, Tally(100, 40, seconds=10, too_short=True))[0].verdict == "UNPROVEN"
 
 
 def due(count, **settings):
