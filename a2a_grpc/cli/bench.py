@@ -2,8 +2,9 @@
 
 import json
 import os
+import sys
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -59,6 +60,7 @@ Html = Annotated[Path | None, _option("Results", "Write a report with plots.")]
 def bench(
     client: "Client",
     screen: Screen,
+    context: typer.Context,
     scenario: Annotated[Scenario, _option("Calls", "What one call does.")] = "send",
     text: Annotated[str | None, _option("Calls", "The message.", show_default="Hello")] = None,
     payloads: Annotated[Path | None, _option("Calls", "Messages to send in turn, as JSON Lines.")] = None,
@@ -99,6 +101,7 @@ def bench(
     from a2a_grpc.load.processes import generators
     from a2a_grpc.load.text import pace, verdict
 
+    _check_outputs(save, html, map(context.params.get, ("payloads", "agent", "verify", "ca", "cert", "key")))
     rates = units.loads(rate or (["10"] if search == "rate" else []), steps, "--rate")
     in_flight = units.loads(concurrency or ["1000" if rates else "32"], steps, "--concurrency")
     varied, loads = ("rate", rates) if rates else ("concurrency", in_flight)
@@ -137,7 +140,6 @@ def bench(
         return replace(plan, rate=load) if rates else replace(plan, concurrency=int(load))
 
     at(loads[-1])  # a load past a limit is refused now, and not after a long run
-    _check_writable(save, html)
     most = MAX_LOAD_RATE * processes if rates else MAX_LOAD_CALLS // (subscribers if scenario == "fan-out" else 1)
     bounds = (loads[0], loads[-1]) if loads[1:] else (min(loads[0], 1 if rates else processes), most)
     reports: list[Report] = []
@@ -166,10 +168,23 @@ def bench(
     return present("even single calls kept timing out" if stuck else "")
 
 
-def _check_writable(*paths: Path | None) -> None:
-    for path in filter(None, paths):
+def _identity(file: Path | str | int) -> object:
+    """The same for every name of one file."""
+    return (status := os.stat(file)).st_dev, status.st_ino
+
+
+def _check_outputs(save: Path | None, html: Path | None, inputs: Iterable[Path | str | None]) -> None:
+    taken = {_identity(each): f"the input {each}" for each in inputs if each and os.path.isfile(each)}
+    taken[_identity(sys.stdout.fileno())] = "the standard output"
+    for option, path in (("--save", save), ("--html", html)):
+        if path is None:
+            continue
         if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
             raise ConfigurationError(f"cannot write {path}")
+        if path.is_file() or not path.exists():  # a device or a pipe loses nothing
+            if (file := _identity(path) if path.exists() else os.path.realpath(path)) in taken:
+                raise ConfigurationError(f"{option} {path} would overwrite {taken[file]}; give another file")
+            taken[file] = f"the output of {option}"
 
 
 def _write(path: Path, content: str) -> None:
@@ -248,6 +263,7 @@ def bench_merge(
     """Add up the load tests of several machines, and judge the sum by their objectives."""
     from a2a_grpc.load.saved import merge
 
+    _check_outputs(save, html, results)
     raise typer.Exit(_present(merge(_read(results)), Screen(as_json=False), save, html))
 
 
@@ -268,6 +284,7 @@ def bench_compare(
     from a2a_grpc.load.capacity import why_cut_short
     from a2a_grpc.load.compare import Thresholds, compare, differences, doubts, table
 
+    _check_outputs(None, html, [before, *after])
     screen, runs = Screen(as_json=False), _read([before, *after])
     for name, run in runs.items():
         if cause := why_cut_short(run):

@@ -459,6 +459,48 @@ async def test_a_run_shorter_than_its_calls_does_not_pass_and_says_why(serve, tm
         cli("bench-compare", path, path)
 
 
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "bench URL --save new --html new",
+        "bench URL --save new --html folder/../new",
+        "bench URL --save run.json --html hard",
+        "bench URL --payloads run.json --save soft",
+        "bench URL --verify run.json --html run.json",
+        "bench card.json --save card.json",
+        "bench-merge run.json --save new --html new",
+        "bench-merge run.json --save run.json",
+        "bench-compare run.json run.json --html soft",
+    ],
+)
+async def test_an_output_never_overwrites_another_file_of_the_command(serve, tmp_path, monkeypatch, capsys, arguments):
+    async def note(ctx):
+        arrived.append(ctx.text)
+
+    arrived, url = [], (await serve(note)).http_url
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "folder").mkdir()
+    files = {"run.json": '"hi"', "card.json": json.dumps({"name": "Test", "url": url})}
+    for name, content in files.items():
+        (tmp_path / name).write_text(content)
+    os.link("run.json", "hard")
+    os.symlink("run.json", "soft")
+    try:
+        assert await asyncio.to_thread(cli, *arguments.replace("URL", url).split()) == 2
+        complaint = capsys.readouterr().err
+    except ConfigurationError as error:
+        complaint = str(error)
+    assert "would overwrite" in complaint and not arrived and not (tmp_path / "new").exists()
+    assert {name: (tmp_path / name).read_text() for name in files} == files
+
+
+async def test_an_output_may_not_be_the_file_that_is_printed_to_but_a_device_may_be_shared(serve, tmp_path):
+    arguments = "bench", (await serve(talk)).http_url, "--calls", "1", "--warmup", "0"
+    with (path := tmp_path / "out").open("w") as out, redirect_stdout(out):
+        assert await asyncio.to_thread(app, [*arguments, "--html", str(path)], standalone_mode=False) == 2
+    assert (await command(*arguments, "--save", os.devnull, "--html", os.devnull))[0] == 0
+
+
 async def test_the_timeout_limits_only_the_measured_calls(serve):
     url = (await serve(talk)).http_url  # no card can be read in a microsecond
     options = "--timeout", "0.000001", "--calls", 2, "--warmup", 0, "--token", "t", "--json"
