@@ -3,8 +3,6 @@
 import asyncio
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
-from itertools import takewhile
-from time import monotonic
 from typing import Any, ClassVar, NoReturn, TypeAlias
 from urllib.parse import quote, unquote
 
@@ -19,7 +17,7 @@ from a2a_grpc.protocol.wire.grpc import merge_repeats
 from a2a_grpc.protocol.wire.status import status_bytes, status_text
 from a2a_grpc.rpc.standard import ByteMethod, StandardServices
 from a2a_grpc.service.budget import Share
-from a2a_grpc.service.dispatch import Dispatcher, SlowUpload, announced_extensions
+from a2a_grpc.service.dispatch import Dispatcher, announced_extensions
 
 RpcContext: TypeAlias = "grpc.aio.ServicerContext[bytes, bytes]"
 
@@ -84,54 +82,25 @@ class Rpc:
             await self.context.send_initial_metadata(announced_extensions(self.call))
 
 
-class _Uploads:
-    """Reads requests within their deadline. They share one timer, because a timer for each is a dear part of a call."""
+def add_service(server: grpc.aio.Server, dispatcher: Dispatcher) -> None:
+    for (binding, _), dialect in DIALECTS.items():
+        if binding == GRPC:
+            handlers = {method.name: _handler(dispatcher, method) for method in dialect.methods.values()}
+            server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(dialect.service, handlers)])
 
-    def __init__(self, seconds: float) -> None:
-        self._seconds, self._is_timed = seconds, False
-        self._due: dict[asyncio.Task[Any], float] = {}  # the earliest first
 
-    async def read(self, context: RpcContext) -> bytes:
-        task = asyncio.current_task()
-        assert task
-        self._due[task] = monotonic() + self._seconds
-        if not self._is_timed:
-            self._cut_late()
-        try:
+def _handler(dispatcher: Dispatcher, method: Method) -> "grpc.RpcMethodHandler[bytes, bytes]":
+    async def read(context: RpcContext) -> bytes:
+        with dispatcher.uploads:
             data = await context.read()
-        except asyncio.CancelledError:
-            if task in self._due or task.uncancel():
-                raise
-            raise SlowUpload(self._seconds) from None
-        finally:
-            self._due.pop(task, None)
         if not isinstance(data, bytes):
             raise ParseError("the request ended before its message did")
         return data
 
-    def _cut_late(self) -> None:
-        now = monotonic()
-        for task in list(takewhile(lambda task: self._due[task] <= now, self._due)):
-            del self._due[task]
-            task.cancel()
-        self._is_timed = bool(self._due)
-        if self._is_timed:
-            asyncio.get_running_loop().call_later(next(iter(self._due.values())) - now, self._cut_late)
-
-
-def add_service(server: grpc.aio.Server, dispatcher: Dispatcher) -> None:
-    uploads = _Uploads(dispatcher.service.limits.upload)
-    for (binding, _), dialect in DIALECTS.items():
-        if binding == GRPC:
-            handlers = {method.name: _handler(dispatcher, method, uploads) for method in dialect.methods.values()}
-            server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(dialect.service, handlers)])
-
-
-def _handler(dispatcher: Dispatcher, method: Method, uploads: _Uploads) -> "grpc.RpcMethodHandler[bytes, bytes]":
     async def serve(_: object, context: RpcContext) -> Any:
         rpc = Rpc(method, call := GrpcCall(read_headers(context), source=context), context)
         try:
-            reply = await dispatcher.dispatch(call, await uploads.read(context), rpc)
+            reply = await dispatcher.dispatch(call, await read(context), rpc)
         except A2AError as error:
             await dispatcher.report_refusal(call, error, rpc.name, method)
             await abort(context, error)

@@ -13,6 +13,7 @@ from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from a2a_grpc.errors import A2AError, ParseError
 from a2a_grpc.protocol.wire.protobuf import true_schemas
+from a2a_grpc.service.uploads import Uploads
 
 ByteMethod: TypeAlias = Callable[[AsyncIterator[bytes]], AsyncIterator[bytes]]
 
@@ -24,7 +25,8 @@ class UnknownService(A2AError):
 
 
 class StandardServices:
-    def __init__(self) -> None:
+    def __init__(self, uploads: Uploads) -> None:
+        self._uploads = uploads
         # A pool of our own, because the default one holds our classes under private names.
         pool, files = descriptor_pool.DescriptorPool(), _files()
         for file in files:
@@ -51,7 +53,9 @@ class StandardServices:
             self._status, self._changed = status, asyncio.Event()
 
     async def _is_known(self, requests: AsyncIterator[bytes]) -> bool:
-        if (data := await anext(requests, None)) is None:
+        with self._uploads:
+            data = await anext(requests, None)
+        if data is None:
             raise ParseError("the request ended before its message did")
         return _parse(data, health_pb2.HealthCheckRequest).service in ("", *self._names)
 

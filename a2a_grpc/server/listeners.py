@@ -67,7 +67,7 @@ class Listeners:
     async def open(self, dispatcher: Dispatcher, http: Answer, metrics: Answer, cleanup: AsyncExitStack) -> None:
         if self.grpc:
             self.grpc.check_vacant()
-            self._standard = StandardServices()
+            self._standard = StandardServices(dispatcher.uploads)
             if self.engine == "grpcio":
                 self.grpc = await self._open_grpcio(self.grpc, dispatcher, self._standard, cleanup)
             else:

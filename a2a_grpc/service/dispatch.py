@@ -22,6 +22,7 @@ from a2a_grpc.protocol.wire.operations import check_version
 from a2a_grpc.service.admission import Admission
 from a2a_grpc.service.budget import Budget, Share
 from a2a_grpc.service.service import Service
+from a2a_grpc.service.uploads import Uploads
 
 log = logging.getLogger("a2a_grpc")
 
@@ -29,14 +30,6 @@ log = logging.getLogger("a2a_grpc")
 Proceed: TypeAlias = Callable[[], Awaitable[Any]]
 # Goes around every call, from before its body is read.
 Interceptor: TypeAlias = Callable[[Call, Proceed], Awaitable[Any]]
-
-
-class SlowUpload(NotAccepted):
-    http_status = 408
-    limit = "max-upload"
-
-    def __init__(self, seconds: float) -> None:
-        super().__init__(f"the request's body stalled, or took more than {seconds:g} seconds")
 
 
 class Binding(Protocol):
@@ -69,7 +62,7 @@ class Binding(Protocol):
 class Dispatcher:
     def __init__(self, service: Service, admission: Admission, versions: tuple[str, ...]) -> None:
         self.service, self.admission, self._versions = service, admission, versions
-        self.budget = Budget(service.limits.in_flight_bytes)
+        self.budget, self.uploads = Budget(service.limits.in_flight_bytes), Uploads(service.limits.upload)
         self.interceptors: list[Interceptor] = []
         self.started = False
         self.starting: asyncio.Task[None] | None = None
@@ -137,10 +130,10 @@ class Dispatcher:
         return method, method.request.read(given)
 
     async def _receive(self, call: Call, body: bytes | Body, binding: Binding, share: Share) -> tuple[Method, Any]:
-        pieces, size, limits = [], 0, self.service.limits
+        pieces, size = [], 0
         try:
-            async with asyncio.timeout(limits.upload) as deadline:
-                share.cut = partial(end_now, deadline)
+            with self.uploads:
+                share.cut = partial(self.uploads.cut_soon, asyncio.current_task())
                 await self._make_room(call, share, 0 if isinstance(body, bytes) else body.size)
                 async for piece in pieces_of(body):
                     pieces.append(piece)
@@ -148,8 +141,6 @@ class Dispatcher:
                         share.moved = monotonic()
                     size += len(piece)
                     await self._make_room(call, share, size if isinstance(body, bytes) else max(size, body.size))
-        except TimeoutError:
-            raise SlowUpload(limits.upload) from None
         finally:
             share.cut = None
             if not isinstance(body, bytes):

@@ -132,7 +132,8 @@ async def test_a_request_that_never_ends_is_refused_in_time(serve, stack, clock)
     peer = await dial(stack, (await serve(echo, limits=Limits(keep_alive=1000))).grpc_address)
     replies = [peer.open(grpc_fields(SEND), body, end=False) for body in (None, b"\0", prefixed(send_request("a")))]
     assert await is_served(peer)
-    await clock.run_out(Limits().upload)
+    for _ in range(int(Limits().upload) + 1):
+        await clock.advance(1)
     await peer.until(lambda: all(reply.reset == frames.NO_ERROR for reply in replies))
     assert {reply.status for reply in replies} == {14} and not alive(Request)
 

@@ -60,9 +60,20 @@ async def test_an_upload_that_stops_is_refused_at_its_deadline(serve, stack, clo
     server = await serve(measure)
     reader, _ = await request(stack, server, "POST /message:send", f"Content-Length: {MIB}", body=b"{")
     await eventually(lambda: budget(server).used == MIB)
-    await clock.advance(Limits().upload)
+    began = clock.monotonic()
+    await clock.until(lambda: budget(server).used == 0)
     assert b" 408 " in await reader.readline()
-    assert budget(server).used == 0
+    assert clock.monotonic() - began > Limits().upload - 1
+
+
+async def test_the_time_for_which_the_loop_is_blocked_does_not_count_against_an_upload(serve, stack, clock):
+    server = await serve(measure, limits=Limits(lease=3600))
+    body = json.dumps({"message": message("x" * MIB)}).encode()
+    reader, writer = await request(stack, server, "POST /message:send", f"Content-Length: {len(body)}", body=body[:1])
+    await eventually(lambda: budget(server).used)
+    await clock.advance(Limits().upload * 1.5)
+    writer.write(body[1:])
+    assert b" 200 " in await reader.readline()
 
 
 @pytest.mark.parametrize("engine", ["grpcio", "nghttp2"])
@@ -73,6 +84,7 @@ async def test_a_grpc_request_that_never_comes_is_refused_at_its_deadline(serve,
         for _ in range(3):  # each has a deadline of its own, with other calls between them
             calls.append(caller.channel.stream_unary("/lf.a2a.v1.A2AService/SendMessage")())
             assert output(await caller.send("four")) == "4"
+        calls.append(caller.channel.stream_unary("/grpc.health.v1.Health/Check")())
         calls.pop(0).cancel()
         for call in calls:
             assert await call.code() is grpc.StatusCode.UNAVAILABLE
