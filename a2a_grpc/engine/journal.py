@@ -82,6 +82,11 @@ class Journal:
         else:
             self.write()
 
+    def stop_gathering(self) -> None:
+        """Output of another kind takes the chunks that wait before it along at once."""
+        if self._gathering and self._pacer is None and not continued_text(self.outbox.records[-1:]):
+            self.write()
+
     def _gather(self) -> None:
         self._slot, self._gathering = None, True
         self._committer.gather(self)

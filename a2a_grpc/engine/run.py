@@ -312,6 +312,8 @@ class HandlerRun:
         if outbox.weight != had_output and not had_output:
             self._journal.write_output()
             self._slice_ends = now + SLICE_SECONDS
+        elif len(outbox.records) > 1:
+            self._journal.stop_gathering()
         return had_output > RUN_AHEAD_BYTES or (now > self._slice_ends and self._next_slice(now))
 
     def _next_slice(self, now: float) -> bool:

@@ -7,8 +7,8 @@ from collections import defaultdict
 
 import pytest
 
-from a2a_grpc import Agent, Artifact, Limits
-from a2a_grpc.engine import streams
+from a2a_grpc import Agent, Artifact, Limits, Progress
+from a2a_grpc.engine import commit, streams
 from a2a_grpc.protocol.wire.formats import JSON
 from tests.support.callers import GrpcCaller, JsonRpcCaller
 from tests.support.puppet import Puppet, follow, shows
@@ -126,3 +126,23 @@ async def test_chunks_wait_longer_when_many_tasks_stream_up_to_the_limit(serve, 
     may_begin.set()
     await eventually(lambda: any(timer.length == pytest.approx(expected, abs=1e-4) for timer in clock.timers))
     clock.resume()
+
+
+@pytest.mark.parametrize("item", [Progress("halfway"), Artifact("halfway", name="other", last=False)])
+async def test_other_output_does_not_wait_behind_a_chunk(serve, stack, clock, item, monkeypatch):
+    monkeypatch.setattr(commit, "CHUNK_COMMIT_SECONDS", 3600)
+    puppet = Puppet()
+    caller = stack.push_async_exit(JsonRpcCaller(await serve(puppet.handler, limits=Limits(chunk_delay=3600))))
+    task_id, said = (await caller.start("go"))["id"], ""
+    for chunk in ("one ", "two "):
+        puppet.say(chunk)
+        await shows(caller, task_id, said := said + chunk)
+    puppet.say("three ")
+    await eventually(lambda: any(3500 < timer.length <= 3600 for timer in clock.timers))
+    puppet.say(item)
+
+    async def is_shown():
+        return "halfway" in json.dumps(await caller.get(task_id))
+
+    await eventually(is_shown)
+    puppet.say(None)
