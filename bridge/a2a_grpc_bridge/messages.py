@@ -1,13 +1,13 @@
 """An HTTP request and its reply, as the bridge sees them whatever carries them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Iterator, KeysView, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any, TypeAlias
 from urllib.parse import parse_qsl
 
-from multidict import CIMultiDictProxy
+from multidict import CIMultiDictProxy, MultiDict
 
 from a2a_grpc.auth.call import Call, Entrance
 from a2a_grpc.protocol.wire.bodies import Body, inflated
@@ -88,6 +88,21 @@ def plain(text: str, status: int = 200) -> Reply:
     return Reply(f"{text}\n".encode(), headers, status)
 
 
+class _LowerCased(CIMultiDictProxy[str]):
+    """Lists names as gRPC does, whatever case the caller wrote them in."""
+
+    __slots__ = ()
+
+    def items(self) -> Any:
+        return MultiDict([(name.lower(), value) for name, value in super().items()]).items()
+
+    def keys(self) -> KeysView[str]:
+        return MultiDict(self.items()).keys()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.keys())
+
+
 class HttpCall(Call):
     """Its source is the Request."""
 
@@ -100,7 +115,7 @@ class HttpCall(Call):
             if name in headers:
                 headers = headers.copy()
                 headers[name] = ",".join(headers.getall(name))
-        return cls(headers, agent_id=agent_id, source=request, state=request.state)
+        return cls(_LowerCased(headers), agent_id=agent_id, source=request, state=request.state)
 
     def address(self) -> str:
         return self.source.address if self.source else ""

@@ -90,3 +90,11 @@ async def test_headers_that_belong_to_another_connection_are_dropped(serve, bind
     copied = {"Connection": "keep-alive", "TE": "gzip", "Content-Length": "3", "Upgrade": "h2c", "X-Note": "kept"}
     async with connect(server.http_url, binding=binding, retries=0) as client:
         assert (await client.send("hello", headers=copied)).text == "kept"
+
+
+async def test_a_handler_sees_header_names_in_lower_case(serve, binding):
+    server = await serve(lambda ctx: [[*ctx.headers], [*dict(ctx.headers)], [*dict(ctx.headers.items())]])
+    async with connect(server.http_url, binding=binding) as client:
+        for names in (await client.send("hello")).data:
+            assert "user-agent" in names or binding == "grpc"
+            assert "a2a-version" in names and all(name.islower() for name in names)
