@@ -5,6 +5,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
+from decimal import Decimal
 from functools import cached_property, lru_cache, partial
 from math import inf
 from operator import attrgetter
@@ -199,7 +200,8 @@ def read_answer(question: pb.Message | None, answer: pb.Message, class_name: byt
         except A2AError as failure:  # it is JSON that no data part could hold, and the caller should hear why
             failures.append(failure)
         readings.append(text)
-    for reading in readings:
+    # A number that a double would round goes as text, if the schema takes that too, as Decimal's does.
+    for reading in reversed(readings) if _is_rounded(readings) else readings:
         try:
             if model:
                 read_as(model, reading)
@@ -209,4 +211,12 @@ def read_answer(question: pb.Message | None, answer: pb.Message, class_name: byt
         else:
             return reading
     index = next((index for index, part in enumerate(parts) if part.WhichOneof("content") == kind), 0)
-    raise failures[0].inside(f"message.parts[{index}].{kind}")
+    raise failures[-1 if _is_rounded(readings) else 0].inside(f"message.parts[{index}].{kind}")
+
+
+def _is_rounded(readings: list[Any]) -> bool:
+    match readings:
+        case [int() | float() as number, str(text)]:
+            with suppress(ArithmeticError):  # `true` is an int too
+                return Decimal(text) != Decimal(repr(number))
+    return False

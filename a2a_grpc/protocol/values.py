@@ -69,7 +69,7 @@ def write_value(target: Value, value: object, depth: int = 0) -> None:
         target.bool_value = value
     elif isinstance(value, int):
         if not (-_EXACT <= value <= _EXACT or keeps_digits(value)):
-            raise InvalidParams("is an integer too large to keep its digits; send it as a string")
+            raise InvalidParams("is an integer too large to keep its digits; only a string can hold it")
         target.number_value = value
     elif isinstance(value, float):
         if not isfinite(value):

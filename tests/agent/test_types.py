@@ -554,3 +554,16 @@ async def test_a_direct_reply_has_only_the_declared_fields(client):
     agent.handler(lambda ctx: None)
     agent.reply(lambda request: ADA)
     assert (await (await client(agent)).send("go")).data == SHOWN
+
+
+@pytest.mark.parametrize(
+    ("kind", "text"),
+    [(Decimal, "12345678901234567.89"), (Decimal, "0.123456789012345678"), (float, "0.123456789012345678")],
+)
+async def test_an_answer_in_text_keeps_the_digits_that_its_type_can(client, kind, text):
+    async def ask(ctx):
+        if not ctx.answered:
+            raise InputRequired("How much?", schema=kind)
+        return repr(ctx.answer_as(kind))
+
+    assert (await (await (await client(ask)).send("go")).reply(text)).text == repr(kind(text))
