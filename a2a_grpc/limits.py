@@ -224,5 +224,7 @@ class Limits:
             value = getattr(self, field.name)
             if value is None and field.default is None:
                 continue
-            if not (value >= 0 if field.name in ("grace", "linger", "chunk_delay") else value > 0):
-                raise ConfigurationError(f"the limit {field.name} must be above zero, not {value}")
+            may_be_zero = field.name in ("grace", "linger", "chunk_delay")
+            if not (isinstance(value, int | float) and (value > 0 or (may_be_zero and value == 0))):
+                least = "zero or above" if may_be_zero else "above zero"
+                raise ConfigurationError(f"the limit {field.name} must be a number, {least}, not {value!r}")

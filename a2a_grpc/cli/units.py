@@ -12,7 +12,7 @@ _BYTES = {"": 1, "KiB": KIB, "MiB": MIB, "GiB": 1024 * MIB}
 
 
 def _quantity(text: object, units: dict[str, float] | dict[str, int], examples: str) -> float:
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([a-z]*)", str(text).strip().lower())
+    match = re.fullmatch(r"(\d*\.?\d+) ?([a-z]*)", str(text).strip().lower())
     factors = {unit.lower(): factor for unit, factor in units.items()}
     if not match or match[2] not in factors:
         raise typer.BadParameter(f"{text!r} is not like {examples}")
@@ -20,7 +20,7 @@ def _quantity(text: object, units: dict[str, float] | dict[str, int], examples: 
 
 
 def seconds(text: object) -> float:
-    return _quantity(text, _SECONDS, "30s, 15m, 12h or 7d")
+    return _quantity(text, _SECONDS, "50ms, 30s, 15m, 12h or 7d")
 
 
 def size(text: object) -> int:
