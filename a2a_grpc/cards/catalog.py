@@ -23,12 +23,11 @@ from a2a_grpc.protocol.wire.operations import (
     REPLY_HOOK_PARAM,
 )
 from a2a_grpc.protocol.wire.protojson import dump_json, to_json
+from a2a_grpc.protocol.wire.routes import AGENTS_PATH
 
 if TYPE_CHECKING:
     from a2a_grpc.cards.signer import Signer
 
-# Each agent has all of its HTTP routes under this and its id.
-AGENTS_PATH = "/agents"
 _USUAL_MODES = ("text/plain", "application/json")
 
 

@@ -18,6 +18,7 @@ from a2a_grpc.client.network import OWN_CHANNEL, FilePath, Network, Origin
 from a2a_grpc.client.options import CallOptions, SendOptions, check_names, new_call, webhook_config
 from a2a_grpc.client.remote import ClientCall, Located, RemoteAgent, Settings
 from a2a_grpc.client.runs import Run, StateName, Stream
+from a2a_grpc.client.tenants import url_of_tenant
 from a2a_grpc.errors import ConfigurationError, UntrustedCard
 from a2a_grpc.http2 import GrpcEngine
 from a2a_grpc.protocol.ids import new_id
@@ -84,6 +85,8 @@ class Client:
         for name, least in (("retries", 0), ("max_reply_bytes", 1)):
             if not isinstance(value := options.get(name, least), int) or value < least:
                 raise ConfigurationError(f"{name} must be a whole number of at least {least}, not {value!r}")
+        if not isinstance(tenant := options.get("tenant") or "", str):
+            raise ConfigurationError(f"tenant must be a string, not {tenant!r}")
         self._sources, self._options = sources_of(target), options
         self._opened: RemoteAgent | None = None
         headers = checked_headers(options.get("headers") or {})
@@ -140,7 +143,9 @@ class Client:
         return Located(card, choose_interfaces(card, url, options.get("binding"), options.get("version"), call))
 
     async def _read_card(self, source: Source, call: ClientCall) -> pb.AgentCard | None:
-        card = await find_card(source, call, self._options.get("verify"))
+        card = await find_card(source, call, trusted := self._options.get("verify"))
+        if card and (other := url_of_tenant(card, source, call.settings.tenant)):
+            card = await find_card(other, call, trusted)
         if check := self._options.get("check_card"):
             if card is None:
                 raise ConfigurationError("a gRPC target has no card to check; give its HTTP address or its card")

@@ -23,6 +23,8 @@ Credentials: TypeAlias = "Fixed | ClientCredentials | Callable[[], Fixed | Await
 
 def checked_headers(headers: Mapping[str, str]) -> Headers:
     """Headers that every binding can carry. Errors never quote a value."""
+    if not hasattr(headers, "items"):
+        raise ConfigurationError(f"headers are a mapping of names to values, not a {type(headers).__name__}")
     result = {}
     for name, value in headers.items():
         if not HEADER_NAME.fullmatch(name.lower()):

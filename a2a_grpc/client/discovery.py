@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 from a2a_grpc import types as pb
 from a2a_grpc.client.network import OWN_CHANNEL, Network, Origin
 from a2a_grpc.client.remote import ClientCall, is_secret
+from a2a_grpc.client.tenants import able_to_carry
 from a2a_grpc.client.transports.files import SPOILS_FILES
 from a2a_grpc.errors import A2AError, ConfigurationError, RemoteError, UntrustedCard
 from a2a_grpc.limits import FETCH_SECONDS, REMEMBERED_CARDS, SILENT_INTERFACE_SECONDS
@@ -236,6 +237,8 @@ def choose_interfaces(
         asked = " ".join(filter(None, (binding, version))) or "usable"
         complaint = f"the agent has no {asked} interface; it offers {listed[:1000] or 'none'}"
         raise RemoteError(complaint, "UNSUPPORTED_OPERATION", sent=False)
+    if card and call.settings.tenant:
+        usable = able_to_carry(call.settings.tenant, usable, card, source)
     usable = _private_enough(usable, source, call)
     # A binding's first 1.0 interface takes the place of any 0.3 one before it, and those that spoil files go last.
     first_current = {each.protocol_binding: each for each in reversed(usable) if each.protocol_version == CURRENT}

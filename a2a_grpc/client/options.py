@@ -46,7 +46,8 @@ class SendOptions(CallOptions, total=False):
 def check_names(options: Mapping[str, Any], known: frozenset[str] = CallOptions.__optional_keys__) -> None:
     """A misspelt `credentials` must not go unnoticed."""
     if not options.keys() <= known:
-        raise TypeError(f"there is no option {min(options.keys() - known)!r}; there are {', '.join(sorted(known))}")
+        wrong, listed = min(options.keys() - known), ", ".join(sorted(known))
+        raise TypeError(f"there is no option {wrong!r}; besides any in its signature, this call takes {listed}")
 
 
 def new_call(remote: RemoteAgent, options: CallOptions, task_id: str = "") -> ClientCall:

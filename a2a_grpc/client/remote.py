@@ -92,7 +92,11 @@ class ClientCall:
         if not self.credentials:
             return self.headers
         async with asyncio.timeout(self.remaining()):
-            return self.headers | await headers_for(self.credentials, self.settings.network)
+            proof = await headers_for(self.credentials, self.settings.network)
+        for name, value in proof.items():
+            if self.headers.get(name, value) != value and self.credentials is self.settings.credentials:
+                raise ConfigurationError(f"the header {name} is given, but the client's credentials set it too")
+        return self.headers | proof
 
     async def pause(self, step: int, at_least: float = 0.0) -> None:
         delay = min(FIRST_RETRY_SECONDS * 2 ** min(step, 16), LONGEST_RETRY_SECONDS) * uniform(0.5, 1) + at_least

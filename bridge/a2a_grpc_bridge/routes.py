@@ -11,14 +11,14 @@ from urllib.parse import unquote
 
 import orjson
 
-from a2a_grpc.cards.catalog import AGENTS_PATH, Cards
+from a2a_grpc.cards.catalog import Cards
 from a2a_grpc.cards.site import host_of, is_local
 from a2a_grpc.errors import A2AError, MethodNotFound, PermissionDenied
 from a2a_grpc.limits import CARD_MAX_AGE
 from a2a_grpc.protocol.wire.dialects import DIALECTS, REST
 from a2a_grpc.protocol.wire.grpc import METHODS
 from a2a_grpc.protocol.wire.operations import CURRENT, LEGACY, minor_version
-from a2a_grpc.protocol.wire.routes import LEGACY_PREFIX, routes
+from a2a_grpc.protocol.wire.routes import AGENTS_PATH, LEGACY_PREFIX, routes
 from a2a_grpc.protocol.wire.status import rest_error
 from a2a_grpc.service.dispatch import Dispatcher, asked_version
 from a2a_grpc_bridge.access import Access, HostGuard

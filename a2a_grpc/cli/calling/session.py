@@ -39,7 +39,7 @@ def _connect(
     header: Annotated[list[str] | None, _option("A header to send.", "--header", "-H", metavar="NAME:VALUE")] = None,
     binding: Annotated[str | None, _option("grpc, jsonrpc or rest.")] = None,
     protocol: Annotated[str | None, _option("1.0 or 0.3.", metavar="VERSION")] = None,
-    tenant: Annotated[str, _option("The tenant, or one of several agents on a gRPC port.")] = "",
+    tenant: Annotated[str, _option("The tenant, or one of a server's several agents.")] = "",
     timeout: Annotated[float | None, _option("Give up after this long.", parser=units.seconds, metavar="TIME")] = None,
     verify: Annotated[str | None, _option("Keys that must have signed the card.", metavar="FILE|URL")] = None,
     ca: Annotated[Path | None, _option("Authorities to trust, in PEM form.")] = None,

@@ -54,6 +54,8 @@ class Transport(ABC):
         if dialect.version == LEGACY:
             if operation.name not in dialect.methods:
                 raise RemoteError(f"protocol {LEGACY} has no {operation.name}", "UNSUPPORTED_OPERATION", sent=False)
+            if request.tenant != request.tenant.strip():  # a header would lose them, and so name another tenant
+                raise RemoteError(f"in {LEGACY}, a tenant has no spaces at its ends", "INVALID_PARAMS", sent=False)
             if request.tenant:
                 headers["a2a-tenant"] = request.tenant
             if "a2a-extensions" in headers:

@@ -16,7 +16,7 @@ from a2a_grpc import types as pb
 from a2a_grpc.client.http_session import HttpSession, failure, fell_silent, too_large
 from a2a_grpc.client.network import Network
 from a2a_grpc.client.transports import INSIDE_EVENT, Transport, unreadable
-from a2a_grpc.errors import A2AError, RemoteError
+from a2a_grpc.errors import A2AError, ParseError, RemoteError
 from a2a_grpc.limits import KIB, STREAM_END_SECONDS
 from a2a_grpc.protocol.machine import AT_REST
 from a2a_grpc.protocol.wire.dialects import Dialect, Method
@@ -103,7 +103,7 @@ class HttpTransport(Transport):
         try:
             return method.response.read(self._result(document))
         except A2AError as error:
-            raise unreadable(error) from None
+            raise unreadable(ParseError("it is not a JSON object") if document is None else error) from None
 
     async def stream(
         self, operation: Operation, request: Any, headers: Mapping[str, str], timeout: float | None

@@ -10,6 +10,8 @@ from a2a_grpc.protocol.wire.dialects import Dialect
 from a2a_grpc.protocol.wire.operations import LEGACY
 from a2a_grpc.protocol.wire.protojson import Json
 
+# Each agent has all of its HTTP routes under this and its id.
+AGENTS_PATH = "/agents"
 # 0.3 has its routes under this, and 1.0 under the tenant, if there is one.
 LEGACY_PREFIX = "v1"
 
