@@ -70,11 +70,14 @@ def merge(results: dict[str, Report]) -> Report:
     for name, result in results.items():
         if not result["ids"] or result.get("capacity", {}).get("searched"):
             raise ConfigurationError(f"{name} cannot be merged, because it is a search or from an earlier version")
+        if cause := why_cut_short(result):
+            raise ConfigurationError(f"{name} cannot be merged, because not every step was run: {cause}")
+    for name, result in results.items():
         for setting, value in settings(first).items():
             if value != (other := settings(result).get(setting)):
                 raise ConfigurationError(f"{setting} is {value!a} in {first_name}, and {other!a} in {name}")
     sums = [_add_up(list(results), steps) for steps in zip(*map(steps_of, results.values()), strict=True)]
-    return with_steps(next(filter(why_cut_short, results.values()), first), sums)
+    return with_steps(first, sums)
 
 
 def _add_up(names: list[str], steps: tuple[Report, ...]) -> Report:

@@ -3,6 +3,7 @@ import itertools
 import json
 import os
 import pickle
+import shutil
 import signal
 import sys
 import tempfile
@@ -386,11 +387,9 @@ async def test_an_interrupted_series_keeps_the_steps_that_ended(serve, tmp_path)
     saved = json.loads((tmp_path / "run.json").read_bytes())
     assert (len(saved["steps"]), saved["passed"]) == (1, False) and "interrupted" in saved["warnings"][0]
 
-    assert cli("bench-merge", tmp_path / "run.json", "--save", tmp_path / "sum.json") == 1
-    merged = json.loads((tmp_path / "sum.json").read_bytes())
-    assert (merged["passed"], merged["warnings"][0]) == (False, saved["warnings"][0])
-    with pytest.raises(ConfigurationError, match=r"run\.json .* interrupted"):
-        cli("bench-compare", tmp_path / "run.json", tmp_path / "sum.json", "--allow-different")
+    for command in ("bench-merge", "bench-compare"):
+        with pytest.raises(ConfigurationError, match=r"run\.json .* interrupted"):
+            cli(command, tmp_path / "run.json", shutil.copy(tmp_path / "run.json", tmp_path / "other.json"))
 
 
 async def test_a_result_is_saved_though_the_outputs_reader_has_gone(serve, tmp_path):

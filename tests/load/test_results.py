@@ -265,13 +265,13 @@ def test_steps_merge_one_by_one():
     ]
 
 
-def test_a_series_that_was_cut_short_fails_its_merge_and_is_not_compared_in_either_place(tmp_path):
+def test_a_series_that_was_cut_short_is_neither_merged_nor_compared_in_either_place(tmp_path):
     whole, cut = (conclude([made(rate=10)], "rate", False, cause) for cause in ("", "it was stuck"))
     (tmp_path / "whole").write_text(json.dumps(whole))
     (tmp_path / "cut").write_text(json.dumps(cut))
     for paths in itertools.permutations([tmp_path / "whole", tmp_path / "cut"]):
-        total = merge({path.name: read_result(path) for path in paths})
-        assert (total["passed"], total["warnings"]) == (False, ["Not every step was run: it was stuck."])
+        with pytest.raises(ConfigurationError, match=r"cut cannot be merged.*it was stuck"):
+            merge({path.name: read_result(path) for path in paths})
         with pytest.raises(ConfigurationError, match=r"cut cannot be compared.*it was stuck"):
             app(["bench-compare", *map(str, paths)], standalone_mode=False)
 
