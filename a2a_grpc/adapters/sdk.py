@@ -200,7 +200,7 @@ def _shown(task: pb.Task, context_id: str) -> sdk.Task:
 
 def _call_context(agent: Agent, call: Call, own_id: str) -> ServerCallContext:
     context = ServerCallContext(
-        state={"headers": dict(call.headers.items()), "principal": call.principal, "caller_context_id": own_id},
+        state={"headers": dict(call.joined_headers()), "principal": call.principal, "caller_context_id": own_id},
         tenant=call.tenant,
         requested_extensions=asked_extensions(call).union(call.extensions),  # a queue stores no headers
     )

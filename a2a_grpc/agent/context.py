@@ -102,7 +102,7 @@ class Request:
     @property
     def headers(self) -> Mapping[str, str]:
         """HTTP headers or gRPC metadata, by lower-case name. They are never stored, so a retry has none."""
-        return self.call.headers
+        return self.call.joined_headers()
 
     @property
     def request_state(self) -> Mapping[str, Any]:
@@ -133,7 +133,7 @@ class Cancellation:
     @property
     def headers(self) -> Mapping[str, str]:
         """The cancel request's headers. They are never stored, so a process that takes the hook over has none."""
-        return self.call.headers
+        return self.call.joined_headers()
 
 
 class RunEnded(RuntimeError):

@@ -88,6 +88,10 @@ class Call:
         """Each value of a header that may be repeated."""
         return [self.headers[name]] if name in self.headers else []
 
+    def joined_headers(self) -> Mapping[str, str]:
+        """The headers, with the values of a repeated one joined."""
+        return self.headers
+
     def cookie(self, name: str) -> str:
         """The value of a cookie, or "" if the request has no such cookie."""
         pairs = (pair.strip().partition("=") for header in self.all_headers("cookie") for pair in header.split(";"))

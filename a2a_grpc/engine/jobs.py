@@ -197,7 +197,7 @@ def _reach(agent: Agent, step: Step, call: Call, children: Mapping[str, Child]) 
     if step.name in children:  # it has the run's own copy of the step, and perhaps the call's credentials
         return children[step.name]
     namesakes = agent.delegates.get(step.delegate, [])
-    return namesakes[min(step.namesake, len(namesakes) - 1)].child(step, call.headers) if namesakes else None
+    return namesakes[min(step.namesake, len(namesakes) - 1)].child(step, call.joined_headers()) if namesakes else None
 
 
 async def _tell(agent: Agent, cancellation: Cancellation) -> bool:

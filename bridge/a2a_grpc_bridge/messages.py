@@ -7,10 +7,11 @@ from types import MappingProxyType
 from typing import Any, TypeAlias
 from urllib.parse import parse_qsl
 
-from multidict import CIMultiDictProxy, MultiDict
+from multidict import CIMultiDict, CIMultiDictProxy, MultiDict
 
 from a2a_grpc.auth.call import Call, Entrance
 from a2a_grpc.protocol.wire.bodies import Body, inflated
+from a2a_grpc.protocol.wire.grpc import merge_repeats
 
 Headers: TypeAlias = Sequence[tuple[str, str]]
 
@@ -132,3 +133,6 @@ class HttpCall(Call):
     def all_headers(self, name: str) -> list[str]:
         headers: Any = self.headers
         return list(headers.getall(name, ()))
+
+    def joined_headers(self) -> Mapping[str, str]:
+        return CIMultiDictProxy(CIMultiDict(merge_repeats(self.headers.items())))

@@ -1,5 +1,6 @@
 from itertools import pairwise
 
+import httpx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -11,6 +12,8 @@ from a2a_grpc.client.runs import TextDeltas
 from a2a_grpc.protocol.parts import comparable
 from a2a_grpc.protocol.wire.failures import read_grpc_error, read_json_error
 from a2a_grpc.protocol.wire.sse import EventParser
+from tests.support.callers import message
+from tests.support.tasks import output
 
 STREAM = "\ufeffdata: a\n\n: ping\nid: 1\ndata:b\ndata:  c\n\n\n:\n\ndata:\n\ndata: 海\u2028\x0c\n\ndata: cut"
 
@@ -98,3 +101,11 @@ async def test_a_handler_sees_header_names_in_lower_case(serve, binding):
         for names in (await client.send("hello")).data:
             assert "user-agent" in names or binding == "grpc"
             assert "a2a-version" in names and all(name.islower() for name in names)
+
+
+async def test_a_handler_sees_every_value_of_a_repeated_http_header(serve):
+    server = await serve(lambda ctx: f"{ctx.headers['X-Note']} {ctx.headers['cookie']}")
+    headers = [("X-Note", "1"), ("X-Note", "2"), ("Cookie", "a=1"), ("Cookie", "b=2")]
+    async with httpx.AsyncClient(trust_env=False) as http:
+        reply = await http.post(f"{server.http_url}/message:send", json={"message": message("hi")}, headers=headers)
+    assert output(reply.json()["task"]) == "1,2 a=1; b=2"
