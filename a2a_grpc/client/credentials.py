@@ -54,6 +54,13 @@ async def headers_for(credentials: Credentials, network: Network) -> Headers:
     raise ConfigurationError("credentials are a token, a (user, password) pair, headers, or a function that gives one")
 
 
+def names_set_by(credentials: "Credentials | None") -> set[str]:
+    """The headers that they stand for. A function most often gives a token."""
+    if isinstance(credentials, Mapping):
+        return {name.lower() for name in credentials}
+    return {"authorization"} if credentials else set()
+
+
 def _basic(user: str, password: str) -> str:
     return "Basic " + b64encode(f"{user}:{password}".encode()).decode()
 

@@ -1,12 +1,13 @@
 """The keyword arguments that calls take, and the request that a send makes of them."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypedDict
+from typing import Any, TypedDict, TypeVar, cast
 
 from a2a_grpc import types as pb
 from a2a_grpc.agent.content import refuse_secrets, to_message, to_metadata
-from a2a_grpc.client.credentials import Credentials, checked_headers
+from a2a_grpc.client.credentials import Credentials, checked_headers, names_set_by
 from a2a_grpc.client.remote import ClientCall, RemoteAgent
+from a2a_grpc.errors import ConfigurationError
 from a2a_grpc.protocol.ids import digest, new_id
 from a2a_grpc.protocol.values import as_list
 
@@ -43,6 +44,9 @@ class SendOptions(CallOptions, total=False):
     """A retry key of your own. A send that repeats it joins the first one's task, if the agent supports that."""
 
 
+Options = TypeVar("Options", bound=CallOptions)
+
+
 def check_names(options: Mapping[str, Any], known: frozenset[str] = CallOptions.__optional_keys__) -> None:
     """A misspelt `credentials` must not go unnoticed."""
     if not options.keys() <= known:
@@ -64,6 +68,17 @@ def _id(name: str, value: object) -> str:
 def call_options(options: CallOptions) -> CallOptions:
     """Those of a send's options that later calls about its task should have too."""
     return {name: value for name, value in options.items() if name in CallOptions.__optional_keys__}  # type: ignore[return-value]
+
+
+def inherit(earlier: CallOptions, options: Options) -> Options:
+    """Headers are merged by name, so that adding one does not drop the one that says who is calling."""
+    merged: Any = {**call_options(earlier), **options}
+    if "headers" in options:
+        added = checked_headers(options["headers"] or {})
+        if "credentials" not in options and (both := added.keys() & names_set_by(earlier.get("credentials"))):
+            raise ConfigurationError(f"the header {min(both)} is given, but the Run's credentials set it too")
+        merged["headers"] = checked_headers(earlier.get("headers") or {}) | added
+    return cast(Options, merged)
 
 
 def send_request(

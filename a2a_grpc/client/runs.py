@@ -13,7 +13,7 @@ from a2a_grpc.agent.schemas import answer_schema
 from a2a_grpc.client.answers import checked_task, only_answer, read_task, with_history_answer
 from a2a_grpc.client.assembly import Assembly
 from a2a_grpc.client.following import SEND, Events, Follower, Start
-from a2a_grpc.client.options import CallOptions, SendOptions, call_options, new_call, send_request
+from a2a_grpc.client.options import CallOptions, SendOptions, inherit, new_call, send_request
 from a2a_grpc.client.remote import ClientCall, RemoteAgent
 from a2a_grpc.errors import RemoteError, TaskCanceled, TaskFailed, TaskRejected
 from a2a_grpc.limits import TASK_ID_SECONDS
@@ -188,12 +188,12 @@ class Run(Result):
 
     def follow(self, *, to_end: bool = False, **options: Unpack[CallOptions]) -> "Stream":
         """Streams what the task has done since this was seen, and what it does next."""
-        options = call_options(self._options) | options
+        options = inherit(self._options, options)
         return Stream(self._remote, options, task_id=self._needed_id(), known=self.task, to_end=to_end)
 
     async def cancel(self, **options: Unpack[CallOptions]) -> "Run":
         """Asks the agent to cancel the task, and gives the task as it then stands."""
-        return await cancel(self._remote, self._needed_id(), call_options(self._options) | options)
+        return await cancel(self._remote, self._needed_id(), inherit(self._options, options))
 
     def _needed_id(self) -> str:
         if not self.task_id:
@@ -206,7 +206,7 @@ class Run(Result):
         task_id = "" if ended else self.task_id
         # A key among the headers was for the earlier message.
         ids: SendOptions = {"task_id": task_id, "context_id": self.context_id, "idempotency_key": ""}
-        return {**call_options(self._options), **ids, **options}
+        return ids | inherit(self._options, options)
 
 
 class Stream(Run):

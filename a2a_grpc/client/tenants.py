@@ -18,6 +18,8 @@ def url_of_tenant(card: pb.AgentCard, source: object, tenant: str) -> str:
     root = parts.path.partition("/.well-known/")[0].rstrip("/")
     if _names(source, agent) or root.endswith(".json"):
         return ""
+    if not tenant.strip("."):  # it would lead back up the path
+        raise ConfigurationError(f"the tenant {tenant!r} names no agent on this server")
     return parts._replace(path=f"{root}{AGENTS_PATH}/{quote(tenant, safe='')}").geturl()
 
 
@@ -32,7 +34,7 @@ def able_to_carry(
         return over_http
     raise ConfigurationError(
         f"the card is of agent {agent!r}, one of several on its server, so over gRPC the tenant {tenant!r} would "
-        "choose another; use that agent's own card, or else the binding jsonrpc or rest"
+        "choose another; to reach that one, use its card, and to keep this one, name the binding jsonrpc or rest"
     )
 
 

@@ -9,6 +9,7 @@ from a2a_grpc.agent.agent import Agent
 from a2a_grpc.agent.content import refuse_secrets, to_message
 from a2a_grpc.agent.context import Context
 from a2a_grpc.client.client import ConnectOptions, connect
+from a2a_grpc.client.credentials import checked_headers, names_set_by
 from a2a_grpc.client.discovery import Target
 from a2a_grpc.client.options import CallOptions, SendOptions, call_options, check_names
 from a2a_grpc.client.runs import Run
@@ -52,6 +53,9 @@ class Delegate:
                 f"agent {owner.name!r} has a queue, so it cannot have forward_headers: headers are never stored, and "
                 "a message that has waited may have none; give the Delegate credentials of its own"
             )
+        own = options.get("credentials")
+        if not callable(own) and (both := names_set_by(own).intersection(self._forwarded)):
+            raise ConfigurationError(f"the header {min(both)} cannot be forwarded, as the credentials set it too")
         # Stored steps find their delegate by it. A digest, because a URL may hold a secret.
         self._name = name or digest(f"{known_as(target)}{options.get('tenant', '')}")
         self._settings = target, options, self._forwarded
@@ -139,11 +143,12 @@ class Delegate:
 
     def _call_options(self, given: CallOptions, headers: Mapping[str, str]) -> CallOptions:
         options: Any = call_options(given)
-        if forwarded := {name: headers[name] for name in self._forwarded if name in headers}:
+        own = checked_headers(options.get("headers") or {})
+        if forwarded := {name: headers[name] for name in self._forwarded if name in headers and name not in own}:
             if options.get("credentials") is None and self._options.get("credentials") is None:
                 options["credentials"] = forwarded
             else:
-                options["headers"] = {**forwarded, **(options.get("headers") or {})}
+                options["headers"] = forwarded | own
         return cast(CallOptions, options)
 
     # What the engine calls.

@@ -3,7 +3,7 @@
 import pytest
 from aiohttp import web
 
-from a2a_grpc import Agent, ConfigurationError, RemoteError, connect, testing
+from a2a_grpc import Agent, ConfigurationError, InputRequired, RemoteError, connect, testing
 from tests.client.replies import card_for
 
 
@@ -40,6 +40,8 @@ async def test_a_tenant_means_the_same_on_every_binding(serve, binding):
             assert client.card.name == answer.partition("/")[0]
     with pytest.raises(RemoteError, match="/agents/typo"):
         await connect(url, tenant="typo", binding=binding)
+    with pytest.raises(ConfigurationError, match="names no agent"):
+        await connect(url, tenant="..", binding=binding)
 
 
 async def test_a_tenant_never_leads_from_an_agents_own_card_to_another_agent(serve):
@@ -81,3 +83,16 @@ async def test_a_reply_that_is_cut_short_is_said_not_to_be_json(website):
     async with connect(card) as client:
         with pytest.raises(RemoteError, match="not a JSON object"):
             await client.send("hi")
+
+
+async def test_a_header_for_a_runs_method_does_not_change_who_is_calling(serve):
+    async def ask(ctx):
+        raise InputRequired(f"{ctx.headers['authorization']} {ctx.headers.get('x-trace')}")
+
+    async with connect((await serve(ask)).http_url, headers={"authorization": "service"}) as client:
+        run = await client.send("hi", headers={"Authorization": "user"})
+        assert (await run.reply("on", headers={"x-trace": "1"})).question == "user 1"
+        run = await run.reply("on", credentials="own")
+        assert run.question == "Bearer own None"
+        with pytest.raises(ConfigurationError, match="Run's credentials"):
+            await run.reply("on", headers={"Authorization": "other"})

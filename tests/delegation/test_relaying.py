@@ -6,6 +6,7 @@ from a2a_grpc import (
     Agent,
     AuthRequired,
     Bearer,
+    ConfigurationError,
     Delegate,
     InputRequired,
     Progress,
@@ -220,6 +221,20 @@ async def test_credentials_are_forwarded_only_when_asked(serve):
     async with testing.connect(front(url), credentials=token) as client:
         with pytest.raises(TaskFailed):
             await client.send("hi")
+
+
+async def test_a_forwarded_header_gives_way_to_a_calls_own_and_cannot_rival_the_delegates(serve):
+    url, agent = (await serve(lambda ctx: ctx.headers["authorization"])).http_url, Agent("Front", "")
+    with pytest.raises(ConfigurationError, match="cannot be forwarded"):
+        Delegate(agent, url, credentials="service", forward_headers=["Authorization"])
+    delegate = Delegate(agent, url, forward_headers=["authorization"])
+
+    @agent.handler
+    async def ask(ctx):
+        return (await delegate.ask(ctx, "who?", headers={"Authorization": "own"})).text
+
+    async with testing.connect(agent, credentials="caller") as client:
+        assert (await client.send("hi")).text == "own"
 
 
 @pytest.mark.parametrize("way", ["ask", "relay"])
