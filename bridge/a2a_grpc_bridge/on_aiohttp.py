@@ -1,10 +1,14 @@
 """Carries requests from aiohttp: from a server of our own, or from a user's application."""
 
+import asyncio
 import logging
 from collections.abc import AsyncIterator
+from email.utils import formatdate
+from functools import lru_cache
+from time import time
 from typing import Any, cast
 
-from aiohttp import web
+from aiohttp import HttpVersion11, web
 from aiohttp.http_exceptions import HttpProcessingError
 
 from a2a_grpc.errors import ParseError
@@ -31,6 +35,29 @@ async def _pieces(request: web.BaseRequest, *, continues: bool) -> AsyncIterator
             yield piece
     except _MALFORMED:
         raise ParseError(BROKEN_BODY) from None
+
+
+class _Sent(web.StreamResponse):
+    """A reply that is on its way already, on a connection that stays open."""
+
+    keep_alive = True
+
+    async def prepare(self, request: web.BaseRequest) -> None:
+        pass
+
+    async def write_eof(self, data: bytes = b"") -> None:
+        pass
+
+
+_SENT = _Sent()
+
+
+@lru_cache(maxsize=32)
+def _head(headers: Headers, second: int) -> bytes:
+    """All that comes before the value of Content-Length, or b"" if a header is not plain text."""
+    lines = [f"{name}: {value}" for name, value in (*headers, ("Date", formatdate(second, usegmt=True)))]
+    plain = all(map(str.isprintable, lines))
+    return "\r\n".join(["HTTP/1.1 200 OK", *lines, "Content-Length: "]).encode() if plain else b""
 
 
 class _Request(Request):
@@ -61,11 +88,15 @@ class _Request(Request):
 
     def write_now(self, data: bytes) -> bool:
         """aiohttp's `write` waits only for a transport that is full, so here its coroutine ends in one step."""
-        transport = self._request.transport if self._listener and len(data) < _SMALL_WRITE else None
-        if transport is None or transport.is_closing() or transport.get_write_buffer_size():
+        if not self._ready_for(data):
             return False
         next(self._stream.write(data).__await__(), None)
         return True
+
+    def _ready_for(self, data: bytes) -> asyncio.Transport | None:
+        """The transport, if it is our own listener's and takes this without waiting."""
+        transport = self._request.transport if self._listener and len(data) < _SMALL_WRITE else None
+        return None if transport is None or transport.is_closing() or transport.get_write_buffer_size() else transport
 
     def cut(self) -> None:
         if transport := self._request.transport:
@@ -74,11 +105,23 @@ class _Request(Request):
     def response(self, reply: Reply | None) -> web.StreamResponse:
         if reply is None:
             return self._stream
-        headers = [*reply.headers, *self.reply_headers]
-        return self._last_if_due(web.Response(body=reply.body, status=reply.status, headers=headers))
+        headers, body = (*reply.headers, *self.reply_headers), reply.body
+        # Making and sending a web.Response is a seventh of what a quick task costs.
+        if self._is_ordinary(reply) and (transport := self._ready_for(body)) and (head := _head(headers, int(time()))):
+            transport.write(b"%b%d\r\n\r\n%b" % (head, len(body), body))
+            return _SENT
+        return self._last_if_due(web.Response(body=body, status=reply.status, headers=headers))
+
+    def _is_ordinary(self, reply: Reply) -> bool:
+        request = self._request
+        stays_open = request.version == HttpVersion11 and request.keep_alive and not self._is_last()
+        return stays_open and reply.status == 200 and self.method != "HEAD"
+
+    def _is_last(self) -> bool:
+        return self._listener is not None and self._listener.retires(self._request)
 
     def _last_if_due(self, response: web.StreamResponse) -> web.StreamResponse:
-        if self._listener and self._listener.retires(self._request):
+        if self._is_last():
             response.force_close()
         return response
 

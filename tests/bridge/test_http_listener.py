@@ -8,6 +8,8 @@ import pytest
 from aiohttp import web
 
 from a2a_grpc import Agent, Tls
+from a2a_grpc_bridge.messages import Reply
+from a2a_grpc_bridge.on_aiohttp import HttpListener
 from tests.support.authority import Authority
 from tests.support.tasks import eventually
 
@@ -69,6 +71,46 @@ async def test_pipelined_requests_are_answered_in_order(line):
     reader, writer = line
     writer.write(b"".join(post("/", SEND | {"id": number}) for number in range(20)))
     assert [orjson.loads((await read_reply(reader))[2])["id"] for _ in range(20)] == list(range(20))
+
+
+async def test_replies_stay_whole_and_in_order_for_a_caller_that_reads_late(line):
+    reader, writer = line
+    texts = [f"{number:03}" * (10_000 if number % 7 == 0 else 2_000) for number in range(600)]
+    for text in texts:
+        writer.write(post("/message:send", {"message": MESSAGE["message"] | {"parts": [{"text": text}]}}))
+    await asyncio.sleep(0.5)  # for the server's buffer to fill
+    for text in texts:
+        task = orjson.loads((await read_reply(reader))[2])["task"]
+        assert task["artifacts"][0]["parts"] == [{"text": f"first got {text}"}]
+
+
+async def test_a_reply_to_head_has_no_body(line):
+    reader, writer = line
+    writer.write(b"HEAD /.well-known/agent-card.json HTTP/1.1\r\nHost: localhost\r\n\r\n" + post("/", SEND))
+    assert b"Content-Length" in await reader.readuntil(b"\r\n\r\n")
+    assert (await read_reply(reader))[0] == "HTTP/1.1 200 OK"
+
+
+async def test_a_caller_on_http_1_0_is_told_that_its_connection_stays(line):
+    reader, writer = line
+    writer.write(post("/", SEND, "Connection: keep-alive", version="1.0"))
+    status, headers, _ = await read_reply(reader)
+    assert (status, headers["Connection"]) == ("HTTP/1.0 200 OK", "keep-alive")
+
+
+@pytest.mark.parametrize("value", ["a\r\nInjected: yes", "a\nInjected: yes"])
+async def test_a_headers_value_cannot_begin_another_header(stack, value):
+    async def answer(request):
+        return Reply(b"body", [("Note", value)])
+
+    await (listener := HttpListener(answer, 1)).start()
+    stack.push_async_callback(listener.stop)
+    server = await asyncio.get_running_loop().create_server(listener.protocol, "127.0.0.1")
+    stack.callback(server.close)
+    reader, writer = await asyncio.open_connection(*server.sockets[0].getsockname())
+    stack.callback(writer.close)
+    writer.write(post("/", SEND))
+    assert b"Injected" not in await reader.read(1000)
 
 
 @pytest.mark.parametrize("request_bytes", [post("/", SEND, "Connection: close"), post("/", SEND, version="1.0")])
