@@ -20,8 +20,9 @@ _PATIENCE = 1.5
 _RETRY_SECONDS, _RETURNS_PER_SECOND, _LATEST_RETURN = 1, 400, 10
 _CALM_SECONDS = 2.0  # without a refusal, after which an overload is over
 
-# A group starts when it is full, or after a lull with no new call, or after the longest wait.
-_FULL, _LONGEST_WAIT = 32, 0.004
+# A group starts when it is full, or after a lull with no new call, or after the longest wait. That is long enough
+# for grpcio to hand over a full group on a slow machine.
+_FULL, _LONGEST_WAIT = 32, 0.008
 _IDLE_ITERATION = 0.000_01  # a shorter one did nothing
 # This often, the listeners are emptied, for up to the longest intake. So no queue builds up unseen in one.
 _INTAKE_EVERY, _LONGEST_INTAKE = 0.05, 0.2

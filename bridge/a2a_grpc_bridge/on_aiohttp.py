@@ -22,7 +22,7 @@ _log = logging.getLogger("a2a_grpc.http")
 # aiohttp would log a malformed request by quoting its line, which may hold a credential. The sender gets a 400.
 _log.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], _MALFORMED)))
 
-_SMALL_WRITE = 8192
+_SMALL_WRITE = 60_000  # with its framing, less than the 64 KiB at which a transport asks writers to wait
 # Longer than the idle timeout of any usual proxy, so that it never sends a request into a connection as we close it.
 _IDLE_SECONDS = 3630.0
 
