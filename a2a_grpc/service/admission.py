@@ -113,17 +113,22 @@ class Admission:
         return took
 
     async def _gather(self) -> None:
-        queue, deadline, idle = self._queue, monotonic() + _LONGEST_WAIT, 0.0
-        await self._pause()  # the last group's handlers begin in the iteration after this
-        now = monotonic()
-        while True:  # without `_pause`, because grpcio takes several iterations for each call
-            length, before = len(queue), now
-            await asyncio.sleep(0)
+        queue, deadline, loop = self._queue, monotonic() + _LONGEST_WAIT, self._engine.committer.loop
+
+        def watch(length: int, before: float, idle: float) -> None:
+            """A callback is cheaper than `_pause`, and grpcio takes several iterations for each call."""
             if (took := (now := monotonic()) - before) > self._longest_iteration:
                 self._longest_iteration = took
             idle = idle + min(took, _IDLE_ITERATION) if len(queue) == length else 0
-            if not 0 < len(queue) < _FULL or idle >= self._lull or now >= deadline:
-                return
+            if 0 < len(queue) < _FULL and idle < self._lull and now < deadline:
+                loop.call_soon(watch, len(queue), now, idle)
+            elif not gathered.done():
+                gathered.set_result(None)
+
+        await self._pause()  # the last group's handlers begin in the iteration after this
+        gathered = loop.create_future()
+        loop.call_soon(watch, len(queue), monotonic(), 0.0)
+        await gathered
 
     async def _empty_listeners(self) -> None:
         """Until the loop is not busy receiving. The pauses are real, because a listener's threads need the CPU."""

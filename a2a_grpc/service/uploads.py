@@ -22,16 +22,18 @@ class Uploads:
     """
 
     def __init__(self, seconds: float) -> None:
-        self._seconds, self._ticks, self._is_ticking = seconds, 0, False
+        self._seconds, self._ticks = seconds, 0
+        # Kept while the timer runs, because before Python 3.12 asking for it is a system call.
+        self._loop: asyncio.AbstractEventLoop | None = None
         self._due: dict[Any, int] = {}  # by asyncio task, the earliest first
 
     def __enter__(self) -> None:
-        self._due[asyncio.current_task()] = self._ticks + _TICKS
-        if not self._is_ticking:
+        self._due[asyncio.current_task(self._loop)] = self._ticks + _TICKS
+        if self._loop is None:
             self._wind()
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        task: Any = asyncio.current_task()
+        task: Any = asyncio.current_task(self._loop)
         if self._due.pop(task, None) is None and not task.uncancel() and kind is asyncio.CancelledError:
             raise SlowUpload(f"the request's body stalled, or took more than {self._seconds:g} seconds") from None
 
@@ -43,9 +45,9 @@ class Uploads:
             task.cancel()
 
     def _wind(self) -> None:
-        self._is_ticking = bool(self._due)
-        if self._is_ticking:
-            asyncio.get_running_loop().call_later(self._seconds / _TICKS, self._tick)
+        self._loop = asyncio.get_running_loop() if self._due else None
+        if self._loop:
+            self._loop.call_later(self._seconds / _TICKS, self._tick)
 
     def _tick(self) -> None:
         for task in list(takewhile(lambda task: self._due[task] <= self._ticks, self._due)):
