@@ -80,7 +80,8 @@ async def main(folder, filler, size):
 
             assert output(await eventually(accepted)) == "done"
         assert await callers[1].get(parked["id"]) == parked
-        await eventually(lambda: (folder / "tasks.db").stat().st_size < MIB)
+        await eventually(emptied)  # a send that the full disk held up may have been stored only now
+        await eventually(lambda: sum((folder / name).stat().st_size for name in ("tasks.db", "tasks.db-wal")) < MIB)
     assert b"SECRET" not in (folder / "tasks.db").read_bytes()
 
 
