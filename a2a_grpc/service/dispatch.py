@@ -18,6 +18,7 @@ from a2a_grpc.protocol.bulk import off_loop, off_loop_if_large
 from a2a_grpc.protocol.ids import new_id
 from a2a_grpc.protocol.wire.bodies import Body, pieces_of
 from a2a_grpc.protocol.wire.dialects import DIALECTS, GRPC, Method
+from a2a_grpc.protocol.wire.formats import Format
 from a2a_grpc.protocol.wire.operations import check_version
 from a2a_grpc.service.admission import Admission
 from a2a_grpc.service.budget import Budget, Share
@@ -94,9 +95,17 @@ class Dispatcher:
                 method, request = self._read(call, body, binding)
             else:
                 method, request = await self._receive(call, body, binding, share := Share(self.budget, None))
-            result = await self._serve(method, request, call, binding)
+            if type(request) is pb.SendMessageRequest and self.admission.is_queueing():
+                await self.admission.wait(binding.lull)
+            result = await getattr(self.service, method.operation.method)(request, call)
             if method.events:
+                del request
+                if share:  # the first event may repeat the request, and need its room
+                    self.budget.release(share)
+                await self._stream(result, method.events, call, binding)
                 return None
+            if self.interceptors:
+                call.task_id = _task_id(result)
             write = method.response.write
             replies = [await off_loop(write, result) if call.size > LARGE_BYTES else write(result)]
             if len(replies[0]) < COUNTED_REPLY_BYTES:
@@ -165,15 +174,8 @@ class Dispatcher:
             proceed = partial(interceptor, call, proceed)
         return proceed()
 
-    async def _serve(self, method: Method, request: Any, call: Call, binding: Binding) -> Any:
-        if type(request) is pb.SendMessageRequest and self.admission.is_queueing():
-            await self.admission.wait(binding.lull)
-        result = await getattr(self.service, method.operation.method)(request, call)
-        if (form := method.events) is None:
-            if self.interceptors:
-                call.task_id = _task_id(result)
-            return result
-        with result as stream:
+    async def _stream(self, stream: EventStream, form: Format, call: Call, binding: Binding) -> None:
+        with stream:
             if self.interceptors:
                 call.task_id = _task_id(stream.opening)
             while (events := await stream.read(form, binding.send_now)) is not None:
@@ -182,7 +184,6 @@ class Dispatcher:
                 else:
                     await self._send_large(events, binding, stream)
                 del events  # an idle stream holds none
-        return None
 
     async def _send_large(self, messages: list[bytes], binding: Binding, stream: EventStream | None) -> None:
         """It empties the list, so that a stalled caller holds nothing but its share."""

@@ -141,6 +141,18 @@ async def test_one_request_may_be_larger_than_the_whole_budget(serve, connect):
     assert output(await caller.send("x" * 2 * MIB)) == str(2 * MIB)
 
 
+async def test_an_open_stream_keeps_no_room_for_its_request(serve, connect):
+    """Its first event repeats the request, and would otherwise wait for the room that its own call holds."""
+
+    async def idle(ctx):
+        await asyncio.Future()
+
+    caller = connect(server := await serve(idle, limits=Limits(in_flight_bytes=MIB)))
+    async with caller.send_stream("x" * 2 * MIB) as stream:
+        assert "task" in await anext(stream)
+        await eventually(lambda: budget(server).used == 0)
+
+
 async def test_stalled_subscribers_share_one_copy(serve, stack):
     server = await serve(hoarder()[0])
     async with JsonRpcCaller(server) as caller:
