@@ -81,6 +81,8 @@ class _Request(Request):
 
     async def begin_stream(self, headers: Headers) -> None:
         self._stream = self._last_if_due(web.StreamResponse(headers=[*headers, *self.reply_headers]))
+        if self._request.version < HttpVersion11:  # it has no other way to end a reply of unknown length
+            self._stream.force_close()
         await self._stream.prepare(self._request)
 
     def write(self, data: bytes) -> Any:
@@ -118,7 +120,9 @@ class _Request(Request):
         return stays_open and reply.status == 200 and self.method != "HEAD"
 
     def _is_last(self) -> bool:
-        return self._listener is not None and self._listener.retires(self._request)
+        """A caller may hold back a body that we have not read, and its next request would be taken for that."""
+        listener, request = self._listener, self._request
+        return listener is not None and (listener.retires(request) or not request.content.is_eof())
 
     def _last_if_due(self, response: web.StreamResponse) -> web.StreamResponse:
         if self._is_last():

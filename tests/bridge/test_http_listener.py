@@ -113,6 +113,26 @@ async def test_a_headers_value_cannot_begin_another_header(stack, value):
     assert b"Injected" not in await reader.read(1000)
 
 
+async def test_a_stream_ends_its_connection_on_http_1_0_which_has_no_other_way_to_end_one(serve, stack):
+    async def talks(ctx):
+        await ctx.flush()
+        await asyncio.sleep(0.1)
+        yield "goodbye"
+
+    reader, writer = await asyncio.open_connection("127.0.0.1", (await serve(talks)).listeners.http.port)
+    stack.callback(writer.close)
+    writer.write(post("/", STREAM, "Connection: keep-alive", version="1.0"))
+    assert b"goodbye" in await asyncio.wait_for(reader.read(), 20)
+
+
+@pytest.mark.parametrize("start", ["POST /nowhere", "POST /message:send", "GET /.well-known/agent-card.json"])
+async def test_a_reply_that_leaves_the_body_unread_ends_its_connection(line, start):
+    """The caller may never send that body, and its next request would be taken for it."""
+    reader, writer = line
+    writer.write(f"{start} HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\nExpect: 100-continue\r\n\r\n".encode())
+    assert (await read_reply(reader))[1].get("Connection") == "close"
+
+
 @pytest.mark.parametrize("request_bytes", [post("/", SEND, "Connection: close"), post("/", SEND, version="1.0")])
 async def test_a_connection_that_is_not_kept_alive_is_closed(line, request_bytes):
     reader, writer = line
