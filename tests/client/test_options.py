@@ -60,6 +60,12 @@ async def test_a_tenant_that_a_header_would_change_is_refused(serve, binding):
             await client.send("who?")
 
 
+async def test_a_tenant_that_grpc_metadata_cannot_hold_is_refused(serve):
+    async with connect((await serve(named("Poet"))).http_url, tenant="é", binding="grpc", version="0.3") as client:
+        with pytest.raises(RemoteError, match="ASCII"):
+            await client.send("who?")
+
+
 async def test_a_header_is_not_dropped_for_the_clients_credentials(serve):
     server, user = await serve(lambda ctx: ctx.headers["authorization"]), {"Authorization": "Bearer user"}
     async with connect(server.http_url, credentials="service") as client:

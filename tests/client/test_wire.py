@@ -91,6 +91,7 @@ def test_a_replaced_artifact_is_told_from_where_it_differs_or_afresh():
 async def test_headers_that_belong_to_another_connection_are_dropped(serve, binding):
     server = await serve(lambda ctx: ctx.headers["x-note"])
     copied = {"Connection": "keep-alive", "TE": "gzip", "Content-Length": "3", "Upgrade": "h2c", "X-Note": "kept"}
+    copied["Content-Type"] = "application/json"
     async with connect(server.http_url, binding=binding, retries=0) as client:
         assert (await client.send("hello", headers=copied)).text == "kept"
 

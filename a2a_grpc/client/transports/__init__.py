@@ -25,6 +25,7 @@ class Transport(ABC):
         self.origin = Origin.of_target(url)
         self._dialect, self._network = dialect, network
         self._fixed = {"a2a-version": dialect.version}
+        self._own = _TRANSPORTS_OWN | {"content-type"} if dialect.binding == GRPC else _TRANSPORTS_OWN
 
     @abstractmethod
     async def call(
@@ -49,13 +50,15 @@ class Transport(ABC):
 
     def _prepare(self, operation: Operation, request: Any, given: Mapping[str, str]) -> tuple[Method, dict[str, str]]:
         dialect, headers = self._dialect, {**self._fixed, **given}
-        if not _TRANSPORTS_OWN.isdisjoint(headers):  # as from a gateway that passes on all that it was sent
-            headers = {name: value for name, value in headers.items() if name not in _TRANSPORTS_OWN}
+        if not self._own.isdisjoint(headers):  # as from a gateway that passes on all that it was sent
+            headers = {name: value for name, value in headers.items() if name not in self._own}
         if dialect.version == LEGACY:
             if operation.name not in dialect.methods:
                 raise RemoteError(f"protocol {LEGACY} has no {operation.name}", "UNSUPPORTED_OPERATION", sent=False)
             if request.tenant != request.tenant.strip():  # a header would lose them, and so name another tenant
                 raise RemoteError(f"in {LEGACY}, a tenant has no spaces at its ends", "INVALID_PARAMS", sent=False)
+            if dialect.binding == GRPC and not request.tenant.isascii():
+                raise RemoteError(f"in {LEGACY}, a tenant over gRPC is ASCII text", "INVALID_PARAMS", sent=False)
             if request.tenant:
                 headers["a2a-tenant"] = request.tenant
             if "a2a-extensions" in headers:
