@@ -1,6 +1,7 @@
 import signal
 import socket
 from contextlib import AsyncExitStack
+from dataclasses import replace
 from functools import partial
 
 import aiohttp
@@ -9,7 +10,7 @@ import uvloop
 from aiohttp import web
 from hypothesis import settings
 
-from a2a_grpc import Agent, Server
+from a2a_grpc import Agent, Limits, Server
 from a2a_grpc.client.discovery import forget_cards
 from a2a_grpc.store import create_store
 from tests.support.asgi import MountedServer
@@ -127,6 +128,8 @@ def serve(stack, carrier):
         if callable(agents):
             handler, agents = agents, Agent("Test", "An agent under test")
             agents.handler(handler)
+        if (limits := options.get("limits") or Limits()).wait == Limits().wait:
+            options["limits"] = replace(limits, wait=3600)  # or a busy machine would pass for an overload
         kind = MountedServer if carrier == "asgi" else Server
         server = kind(agents, store=store, **{"grpc": "127.0.0.1:0", "http": "127.0.0.1:0", **options})
         await server.start()

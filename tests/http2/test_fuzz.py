@@ -120,7 +120,7 @@ async def pester(random, peer):
 @pytest.mark.parametrize("kind", ["own port", "one port", "one port with TLS"])
 async def test_the_server_goes_on_serving(serve, stack, tmp_path, kind):
     options, ca = {} if kind == "own port" else one_port(stack), Authority(tmp_path) if "TLS" in kind else None
-    limits = Limits(connection_age=0.03, keep_alive=0.01, upload=0.02, keep_finished=1, wait=30)
+    limits = Limits(connection_age=0.03, keep_alive=0.01, upload=0.02, keep_finished=1)
     server = await serve(talk, limits=limits, tls=ca and Tls(*ca.server()), cors_origins=["*"], **options)
     context, statuses = ca and ca.http_client(), set()
 

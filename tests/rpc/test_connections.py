@@ -78,7 +78,7 @@ async def test_no_call_is_lost_or_repeated_while_connections_age(serve, client_e
             else:
                 assert (await client.send(text)).text == text
 
-    server = await serve(handler, limits=Limits(connection_age=0.1, wait=30))
+    server = await serve(handler, limits=Limits(connection_age=0.1))
     server._dispatcher.interceptors.append(note)
     async with connect(server.grpc_url, grpc_engine=client_engine, retries=0) as client:
         await asyncio.gather(*(keep_calling(client, streaming) for streaming in [False, True] * 4))

@@ -11,7 +11,7 @@ from a2a_grpc.store.memory import MemoryStore
 from tests.support.callers import GrpcCaller, JsonRpcCaller, Refused
 from tests.support.tasks import eventually, state
 
-PATIENT = 3600
+PATIENT, HASTY = 3600, 0.21  # for the default itself, `serve` would be patient
 
 
 async def press(caller, text, callers, headers=lambda: None):
@@ -60,14 +60,14 @@ async def test_arrivals_that_outrun_the_store_are_refused_until_they_slow_down(s
     async def is_over():
         return state(await caller.send("hello")) == "COMPLETED" and "The overload is over" in caplog.text
 
-    async with JsonRpcCaller(await serve(quick, store := SlowStore(), limits=Limits(backlog=20))) as caller:
+    async with JsonRpcCaller(await serve(quick, store := SlowStore(), limits=Limits(wait=HASTY, backlog=20))) as caller:
         assert (await press(caller, "hello", 300)).keys() == {"COMPLETED", "RESOURCE_EXHAUSTED"}
         await eventually(is_over)
     assert store.largest <= 20
 
 
 async def test_a_refused_crowd_is_told_to_come_back_over_time(serve):
-    server = await serve(quick)
+    server = await serve(quick, limits=Limits(wait=HASTY))
     server._engine.deferred = -1000  # as if that many waited for the store
     crowd = [server._dispatcher.admission.wait(0) for _ in range(2000)]
     hints = Counter(refusal.retry_after for refusal in await asyncio.gather(*crowd, return_exceptions=True))
@@ -90,7 +90,7 @@ async def test_one_pause_of_the_loop_is_no_overload(serve):
     async def pauses(ctx):
         time.sleep(0.5 if ctx.text == "20" else 0)
 
-    async with GrpcCaller(await serve(pauses)) as caller:
+    async with GrpcCaller(await serve(pauses, limits=Limits(wait=HASTY))) as caller:
         tasks = await asyncio.gather(*(caller.send(str(number)) for number in range(100)))
     assert {state(task) for task in tasks} == {"COMPLETED"}
 
