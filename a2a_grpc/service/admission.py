@@ -75,12 +75,14 @@ class Admission:
             task.cancel()
 
     async def _serve(self) -> None:
-        queue, started = self._queue, 0
+        queue, started, longest_before = self._queue, 0, self._longest_iteration
         while queue or started >= _WORTHWHILE:  # once more after a group, to see what it took
             await self._gather()
             if intake := monotonic() >= self._next_intake:
                 await self._empty_listeners()
             await self._refuse_late()
+            if longest_before:  # nothing has been started yet, so the time went on receiving, and is no window's fault
+                self._longest_iteration, longest_before = longest_before, 0.0
             if intake:
                 self._fit_window()
                 self._next_intake, self._small_groups = monotonic() + _INTAKE_EVERY, min(self._small_groups, _TRIES - 1)

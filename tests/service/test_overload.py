@@ -95,6 +95,16 @@ async def test_one_pause_of_the_loop_is_no_overload(serve):
     assert {state(task) for task in tasks} == {"COMPLETED"}
 
 
+async def test_the_time_that_a_burst_takes_to_arrive_does_not_slow_its_start(serve):
+    admission = (await serve(quick))._dispatcher.admission
+    window, burst = admission._window, asyncio.gather(*(admission.wait(0) for _ in range(10)))
+    for _ in range(2):
+        await asyncio.sleep(0)
+    time.sleep(0.1)  # as a listener takes to accept a thousand connections
+    await burst
+    assert admission._window == window
+
+
 async def test_reads_and_cancels_do_not_wait_behind_new_tasks(serve, stack):
     async def idle(ctx):
         await asyncio.Future()
