@@ -126,6 +126,8 @@ class Workload:
         await asyncio.sleep(self.chunks * self.pause / 4)
         start, events = time.monotonic(), replace(self, chunks=self.chunks // 2)._call(server)
         arrivals = [time.monotonic() - start async for _, event in events if CHUNK in event]
+        if len(arrivals) != self.chunks // 2:
+            raise Failure(f"the timed stream was refused or cut, and had {len(arrivals)} chunks")
         late = [(arrival - number * self.pause) * 1000 for number, arrival in enumerate(arrivals, 1)]
         return {"late": percentile(late, 50), "latest": max(late)}
 
