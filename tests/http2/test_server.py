@@ -84,8 +84,9 @@ async def test_an_early_reply_that_waits_for_its_window_arrives_whole(serve, sta
 # Clients that reset streams.
 
 
-@pytest.mark.parametrize("started", [False, True], ids=["at once", "once started"])
+@pytest.mark.parametrize("started", [0, 200], ids=["at once", "once started"])
 async def test_resets_in_a_loop_end_only_their_own_connection(serve, stack, started):
+    """Most are always reset at once, or a busy machine would stay within the rate that is allowed."""
     server = await serve(echo)
     rude, other = [await dial(stack, server.grpc_address) for _ in range(2)]
     tasks = len(asyncio.all_tasks())
@@ -96,10 +97,9 @@ async def test_resets_in_a_loop_end_only_their_own_connection(serve, stack, star
         ids = [rude.next_id() for _ in range(1000)]
         opens = [frame(frames.HEADERS, 4, each, block[1][9:]) + frame(frames.DATA, 1, each, EMPTY) for each in ids]
         resets = [frame(frames.RESET, 0, each, frames.CANCEL.to_bytes(4)) for each in ids]
-        if started:
-            rude.write(b"".join(opens))
-            await rude.settle()
-        rude.write(b"".join(resets if started else map(bytes.__add__, opens, resets)))
+        rude.write(b"".join(opens[:started]))
+        await rude.settle()
+        rude.write(b"".join([*resets[:started], *map(bytes.__add__, opens[started:], resets[started:])]))
         await rude.settle()
         assert await is_served(other) and len(asyncio.all_tasks()) < tasks + 20
         if rude.goaways:

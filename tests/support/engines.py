@@ -7,7 +7,6 @@ import socket
 import pytest
 
 from a2a_grpc.http2.server import Request, ServerConnection
-from tests.support.tasks import eventually
 
 
 @pytest.fixture(params=["grpcio", "nghttp2"])
@@ -42,10 +41,10 @@ def alive(*kinds):
 
 
 async def all_freed():
-    """A task that serves a request would keep it alive."""
-
-    def freed():
+    """A task that serves a request would keep it alive. Looks are counted, as a busy machine takes seconds for one."""
+    for _ in range(20):
+        await asyncio.sleep(0.05)
         gc.collect()
-        return not alive(Request, ServerConnection)
-
-    await eventually(freed, 10)
+        if not alive(Request, ServerConnection):
+            return
+    pytest.fail(f"still alive: {alive(Request, ServerConnection)}")
