@@ -1,6 +1,7 @@
 """No event is lost or repeated, whatever a reader does."""
 
 import asyncio
+import gc
 import re
 import tracemalloc
 
@@ -98,6 +99,7 @@ async def test_a_paused_reader_holds_bounded_memory(serve, sqlite_url):
         try:
             with await server.service.send_streaming_message(request, Call({})) as stream:
                 await eventually(lambda: finished(caller))
+                gc.collect()  # the polls leave garbage, and more of it on a slow machine
                 await eventually(lambda: tracemalloc.get_traced_memory()[0] < 2 * MIB, 10)  # of 20 MB
                 tracemalloc.reset_peak()
                 received = 0
