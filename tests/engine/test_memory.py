@@ -47,7 +47,7 @@ def holdings():
 
 
 async def test_memory_levels_off(serve, stack, receiver, clock):
-    server = await serve(handler, push=LOCAL, limits=Limits(keep_finished=0.05, keep_waiting=0.05))
+    server = await serve(handler, push=LOCAL, limits=Limits(keep_finished=5, keep_waiting=5))
     callers = [stack.push_async_exit(kind(server)) for kind in CALLERS]
 
     async def is_empty():
@@ -55,7 +55,7 @@ async def test_memory_levels_off(serve, stack, receiver, clock):
 
     async def visit_all(times):
         await asyncio.gather(*(visit(caller, f"{receiver.url}/a") for caller in callers * times))
-        await clock.until(is_empty)
+        await clock.until(is_empty, step=3)
 
     await visit_all(1)
     before = holdings()
