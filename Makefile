@@ -15,7 +15,7 @@ test: $(READY)
 	$(BIN)/pytest -q -n $(JOBS) --dist worksteal
 
 test-grpcio: $(READY)  ## Those tests that use the default gRPC engine, with grpcio as that
-	A2A_GRPC_ENGINE=grpcio $(BIN)/pytest -q -n $(JOBS) --dist worksteal --only-grpc
+	A2A_GRPC_ENGINE=grpcio $(BIN)/pytest -q -n $(JOBS) --dist worksteal --only-grpc $(ARGS)
 
 interop: $(READY)  ## Test against other implementations; docs/interop.md lists the tools it needs
 	$(BIN)/python -m tests.interop.peers
