@@ -52,7 +52,9 @@ ONE_PORT = Section(
     "one-port",
     "HTTP on the gRPC port",
     "JSON-RPC and SSE on SQLite, without TLS, where `--grpc` and `--http` name the same address. "
-    "Over HTTP/1.1 each call in flight has a connection, and over HTTP/2 they all share one.",
+    "Over HTTP/1.1 each call in flight has a connection, and over HTTP/2 they all share one. "
+    "On a machine that is too slow to start 1,000 paced streams within about half a second, the server refuses the "
+    "rest as an [overload](deployment.md#overload). h2load does not try again, so that case fails.",
     lambda bench: bench.side_by_side(
         {
             "HTTP/1.1, a port of its own": Contender(lambda bench: processes.ours(bench.sqlite())),
