@@ -172,7 +172,8 @@ class Supervisor:
         for worker in workers:
             if signal.SIGINT in self._signals and worker.ready and worker.process.is_alive():
                 os.kill(cast(int, worker.process.pid), signal.SIGINT)  # so that it does not linger
-            worker.process.terminate()
+            else:  # never both, because their handlers may run in either order
+                worker.process.terminate()
         hurry_at = time.monotonic() + grace
         while living := [worker for worker in workers if worker.process.is_alive()]:
             if len(self._signals) > 1:

@@ -91,6 +91,29 @@ async def test_ctrl_c_does_not_linger(chores, sqlite_url, options):
     assert await server.wait() == 0 and "Traceback" not in server.log
 
 
+SLOW_TO_HEAR = """
+import signal, threading
+from a2a_grpc import Agent
+
+agent = Agent("Slow", "")
+agent.handler(lambda ctx: "")
+
+@agent.lifespan
+async def delay_sigint():
+    ours = signal.signal(signal.SIGINT, lambda *arguments: threading.Timer(0.2, ours, arguments).start())
+    yield
+"""
+
+
+async def test_a_worker_that_is_slow_to_hear_ctrl_c_does_not_linger(spawn, tmp_path, sqlite_url):
+    (tmp_path / "slow.py").write_text(SLOW_TO_HEAR)
+    server = await spawn(
+        "slow:agent", "--store", sqlite_url, "--linger", "10m", "--grace", "1h", "--workers", "2", cwd=tmp_path
+    )
+    server.process.send_signal(signal.SIGINT)
+    assert await server.wait() == 0
+
+
 async def test_a_second_signal_skips_the_grace_period_and_a_stuck_thread(spawn):
     server = await spawn("tests.support.agents:stuck", "--store", "memory", "--grace", "10m")
     async with GrpcCaller(server) as caller:
