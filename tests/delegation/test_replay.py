@@ -333,6 +333,27 @@ async def test_changes_to_the_state_are_not_made_twice(worker, side_by_side):
     assert (await converse(worker.boss(handler), "x", "y")).data == [1, ["a", "ask one", "ask two", "b"]]
 
 
+@pytest.mark.parametrize("depth", [0, 1, 2])
+async def test_a_result_that_comes_while_the_task_parks_reaches_the_state(worker, depth):
+    async def slow():
+        await worker.reaches("INPUT_REQUIRED")
+        await asyncio.sleep(0.1)
+        return "slow"
+
+    async def handler(ctx, delegate):
+        async def through_tasks(depth):
+            return await (asyncio.create_task(through_tasks(depth - 1)) if depth else ctx.step("slow", slow))
+
+        async def add():
+            results.append(await through_tasks(depth))
+
+        results = ctx.state.setdefault("results", [])
+        await asyncio.gather(add(), delegate.ask(ctx, "ask"))
+        return results
+
+    assert (await converse(worker.boss(handler), "x")).data == ["slow"]
+
+
 async def test_an_answer_that_the_child_refuses_is_asked_for_again(serve, worker):
     picky = Agent("Picky", "", input_modes=["text"])
     picky.handler(worker.work)

@@ -14,6 +14,11 @@ _ITERATIONS = 6
 _POLL_SECONDS = 0.005
 
 
+async def let_results_arrive() -> None:
+    for _ in range(_ITERATIONS):
+        await asyncio.sleep(0)
+
+
 class Due(NamedTuple):
     rank: float
     patience: float  # seconds for which later results wait for the handler to come to this one
@@ -42,8 +47,8 @@ class Order:
     async def _release(self) -> None:
         since = monotonic()
         while True:
-            for _ in range(_ITERATIONS if self._due else 0):
-                await asyncio.sleep(0)
+            if self._due:
+                await let_results_arrive()
             if not self._held:
                 break
             rank, _, alone, released = self._held[0]

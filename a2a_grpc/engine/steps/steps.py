@@ -21,7 +21,7 @@ from a2a_grpc.agent.functions import as_async
 from a2a_grpc.agent.outcomes import Outcome
 from a2a_grpc.engine.failures import BadOutput, Unmatched, refused_output
 from a2a_grpc.engine.steps import repeats
-from a2a_grpc.engine.steps.order import Due, Order
+from a2a_grpc.engine.steps.order import Due, Order, let_results_arrive
 from a2a_grpc.engine.steps.recall import Recall
 from a2a_grpc.engine.steps.saved import RESULT, SEEN, STEP, Saved, Step, Turn, dump
 from a2a_grpc.errors import A2AError
@@ -433,6 +433,7 @@ class Steps:
 
     async def _suspend(self, step: Step, question: Outcome) -> None:
         await self._settle()
+        await let_results_arrive()  # or the next run would take what the handler does with the last one for a repeat
         if self._stage is _Stage.ASKING:
             self.turn.asker = step.name
             self._run.suspend(self._fault or question)
