@@ -6,7 +6,6 @@ from contextlib import suppress
 import pytest
 
 from a2a_grpc import Agent, Bearer, Delegate, InputRequired, Limits, TaskFailed, connect, testing
-from a2a_grpc.errors import TaskNotFound
 from a2a_grpc.store import create_store
 from tests.support.replicas import Replica, shared_url  # noqa: F401
 from tests.support.tasks import eventually, reaches
@@ -117,8 +116,7 @@ async def test_a_cancel_is_tried_until_the_delegate_is_back(serve, sqlite_url, w
     async with connect((await serve(agent, limits=Limits(keep_finished=0.01))).grpc_url) as client:
         asked = await client.send("ask")
         await worker.server.stop(0)
-        with suppress(TaskNotFound):  # it may expire before its reply is read
-            await asked.cancel()
+        await asked.cancel()
         await eventually(lambda: "could not be canceled yet" in caplog.text)
         worker.server = await serve(worker.agent, sqlite_url, grpc=address)
         await worker.reaches("CANCELED")
